@@ -13,6 +13,8 @@
 namespace rankcast {
 namespace {
 
+constexpr Count kMostCardsOfMachine = 8;
+
 /// A short key of the object form. Any figure's own key serves as well.
 struct MachineShorthand {
   std::string_view key;
@@ -116,6 +118,30 @@ std::shared_ptr<const Machine> resolve_machine(const Value& spec, const std::str
   if (trimmed(spec.as_text()).starts_with('{'))
     return resolve_machine(parse_yaml(spec.as_text(), "machine"), base_folder);
   return std::make_shared<const Machine>(load_profile(spec.as_text(), base_folder));
+}
+
+std::shared_ptr<const Machine> machine_for_job(const std::shared_ptr<const Machine>& machine, Count gpus) {
+  const auto given = [&](std::string_view key) { return !origin_of(*machine, key).built_in; };
+  const bool bare_gpu = machine->profile_file.empty() && machine->builtin == machine->device.name;
+  const bool cards =
+      !machine->device.is_cpu && (machine->intra_node == IntraNode::pcie || machine->gpu_link.domain > 0);
+  const bool describes_nodes = given("gpus_per_node") || given("network.node_gbps") || given("network.nics");
+  if (!bare_gpu || !cards || describes_nodes || gpus <= machine->gpus_per_node || gpus > kMostCardsOfMachine) {
+    return machine;
+  }
+  Machine larger = *machine;
+  Origin origin{Basis::assumed, "each GPU's share of its usual machine", {"gpus_per_node"}, {}, true};
+  if (!given("host.memory_gib")) {
+    larger.host.memory_gib *= static_cast<double>(gpus) / static_cast<double>(machine->gpus_per_node);
+    origin.keys.emplace_back("host.memory_gib");
+  }
+  if (!given("host.cores")) {
+    larger.host.cores = larger.host.cores * gpus / machine->gpus_per_node;
+    origin.keys.emplace_back("host.cores");
+  }
+  larger.gpus_per_node = gpus;
+  record_origin(larger, std::move(origin));
+  return std::make_shared<const Machine>(std::move(larger));
 }
 
 Value to_value(const Machine& machine) { return machine.spec; }

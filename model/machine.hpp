@@ -117,15 +117,24 @@ struct Origin {
   std::string source;
   std::vector<std::string> keys;
   FitQuality fit;
+  bool built_in = false;  // and not the user's
+};
+
+/// A reason to distrust some figures. It lasts until all of them are stated anew; without any, it lasts for good.
+struct Doubt {
+  std::string text;  // a sentence for users
+  std::vector<std::string> keys;
+  double error = 0;  // relative: how far times that rest on those figures may be off
 };
 
 struct Machine {
   std::string name;
   std::string description;
-  std::string builtin;  // the built-in profile that this is, or that it rests on
-  Value spec;           // what resolves to this
-  Value versions;       // of the hardware and libraries that were measured
-  Value runtimes;       // by runtime, the software costs that differ on this machine; the simulator checks their keys
+  std::string builtin;       // the built-in profile that this is, or that it rests on
+  Value spec;                // what resolves to this, with a profile's path as it was typed
+  std::string profile_file;  // that profile's absolute path, which no report shows; empty for a built-in one
+  Value versions;            // of the hardware and libraries that were measured
+  Value runtimes;  // by runtime, the software costs that differ on this machine; the simulator checks their keys
 
   Device device;
   MatmulCurve matmul_fp32, matmul_16bit, matmul_fp8;
@@ -146,6 +155,7 @@ struct Machine {
   Overlap overlap;
 
   std::vector<Origin> origins;  // no key is in two; a figure in none is assumed
+  std::vector<Doubt> doubts;    // those that calibration recorded; machine_doubts.hpp adds what the figures show
 };
 
 /// The machine of a scenario that names none.
@@ -155,7 +165,11 @@ inline constexpr std::string_view kDefaultMachine = "dgx-h100";
 /// of these, or null for kDefaultMachine. Throws InputError.
 std::shared_ptr<const Machine> resolve_machine(const Value& spec, const std::string& base_folder = "");
 
-/// A short spec that resolves to the same machine from any folder.
+/// The machine that a job of `gpus` runs on. Up to 8 PCIe cards that are asked for by the GPU's name alone sit in one
+/// machine, whose memory and cores grow with them. Any other machine is returned as it is.
+std::shared_ptr<const Machine> machine_for_job(const std::shared_ptr<const Machine>& machine, Count gpus);
+
+/// A short spec that resolves to the same machine from the working directory.
 Value to_value(const Machine& machine);
 
 /// GPU names, then the presets of whole nodes.

@@ -22,8 +22,9 @@ constexpr int kMostProfileLayers = 16;
 constexpr std::string_view kDatasheetSuffix = ".spec";
 constexpr std::array<std::string_view, 4> kIntraNodeNames{"nvswitch", "nvlink", "xgmi", "pcie"};
 constexpr std::array<std::string_view, 5> kBasisNames{"measured", "derived", "datasheet", "assumed", "given"};
-constexpr std::array<std::string_view, 10> kProfileKeys{"format", "name",       "description", "base",     "like",
-                                                        "device", "intra_node", "versions",    "runtimes", "figures"};
+constexpr std::array<std::string_view, 11> kProfileKeys{"format",   "name",    "description", "base",
+                                                        "like",     "device",  "intra_node",  "versions",
+                                                        "runtimes", "figures", "doubts"};
 
 std::size_t index_of_profile_word(const Value& word, std::span<const std::string_view> names, const std::string& key,
                                   const std::string& file) {
@@ -57,18 +58,34 @@ Value fit_quality_value(const FitQuality& fit) {
 }
 
 void check_profile_shape(const Value& profile, const std::string& file) {
-  if (profile.at("format") != Value(kProfileFormat) || !profile.at("figures").is_list()) {
-    const bool newer = to_number(profile.at("format")).value_or(0) > kProfileFormat;
-    throw InputError({file, "format", shown(profile.at("format")),
-                      newer ? "a later version of rankcast wrote this profile" : "this is not a machine profile",
-                      newer
-                          ? "Upgrade rankcast, or calibrate again."
-                          : R"(A profile has "format": 1 and a list of "figures"; `rankcast calibrate` writes one.)"});
+  constexpr const char* kShape =
+      R"(A profile has "format": 1 and a list of "figures"; `rankcast calibrate` writes one.)";
+  const Value& format = profile.at("format");
+  if (to_number(format).value_or(0) > kProfileFormat) {
+    throw InputError({file, "format", shown(format), "a later version of rankcast wrote this profile",
+                      "Upgrade rankcast, or calibrate again."});
   }
+  if (format.is_null() && !profile.at("figures").is_list())
+    throw InputError({file, "", "", "this is not a machine profile", kShape});
+  const auto refuse = [&](const char* key, const char* expected) {
+    const Value& value = profile.at(key);
+    throw InputError({file, key, value.is_null() ? "" : shown(value),
+                      value.is_null() ? "the profile lacks this key" : expected, kShape});
+  };
+  if (to_count(format) != kProfileFormat) refuse("format", "there is no such format");
   for (const Value::Member& member : profile.members()) {
     if (std::ranges::find(kProfileKeys, member.key) != kProfileKeys.end()) continue;
     throw InputError({file, shown(member.key), "", "a profile has no such key", suggestion(member.key, kProfileKeys)});
   }
+  if (!profile.at("figures").is_list()) refuse("figures", "a list is expected");
+  if (!profile.at("doubts").is_null() && !profile.at("doubts").is_list()) refuse("doubts", "a list is expected");
+}
+
+Value doubt_value(const Doubt& doubt) {
+  Value value = Value::object({{"text", doubt.text}});
+  if (doubt.error > 0) value["error"] = doubt.error;
+  if (!doubt.keys.empty()) value["figures"] = Value::list_of(doubt.keys);
+  return value;
 }
 
 /// Reads a profile on top of those that it names as its base.
@@ -85,6 +102,7 @@ class ProfileReader {
       apply(parse_json(file.text), "", std::string(file.name));
       machine_->name = machine_->builtin = file.name;
       machine_->spec = file.name;
+      for (Origin& origin : machine_->origins) origin.built_in = true;
       return;
     }
     const std::string path = path_from(folder, name);
@@ -93,8 +111,10 @@ class ProfileReader {
                         "neither a built-in machine nor a profile file",
                         suggestion(name, builtin_profile_names(), "`rankcast list` shows the built-in machines.")});
     }
-    apply(read_document(path), folder_of(path), path);
-    machine_->spec = std::filesystem::absolute(path).lexically_normal().string();
+    const std::string typed = name.starts_with("~/") ? name : std::filesystem::path(path).lexically_normal().string();
+    apply(read_document(path), folder_of(path), typed);
+    machine_->spec = typed;
+    machine_->profile_file = std::filesystem::absolute(path).lexically_normal().string();
   }
 
  private:
@@ -114,6 +134,18 @@ class ProfileReader {
     if (const Value* versions = profile.find("versions")) machine_->versions = *versions;
     if (const Value* runtimes = profile.find("runtimes")) merge_runtimes(*machine_, *runtimes, file);
     for (const Value& group : profile.at("figures").items()) apply_group(group, file);
+    for (const Value& doubt : profile.at("doubts").items()) add_doubt(doubt, file);
+  }
+
+  void add_doubt(const Value& entry, const std::string& file) {
+    Doubt doubt{entry.is_text() ? entry.as_text() : profile_text(entry, "text", file)};
+    doubt.error = to_number(entry.at("error")).value_or(0);
+    if (doubt.text.empty() || doubt.error < 0) {
+      throw InputError({file, "doubts", shown(entry), "this is not a doubt",
+                        R"(Write {"text": "...", "error": 0.2, "figures": ["network.efficiency"]}.)"});
+    }
+    for (const Value& key : entry.at("figures").items()) doubt.keys.push_back(figures_.at(shown(key), file).key);
+    machine_->doubts.push_back(std::move(doubt));
   }
 
   void apply_group(const Value& group, const std::string& file) {
@@ -170,12 +202,15 @@ void record_origin(Machine& machine, Origin origin) {
     return std::ranges::find(origin.keys, key) != origin.keys.end();
   };
   for (Origin& earlier : machine.origins) std::erase_if(earlier.keys, restated);
+  std::erase_if(machine.doubts,
+                [&](const Doubt& doubt) { return !doubt.keys.empty() && std::ranges::all_of(doubt.keys, restated); });
+  for (Doubt& doubt : machine.doubts) std::erase_if(doubt.keys, restated);
   machine.origins.push_back(std::move(origin));
   std::erase_if(machine.origins, [](const Origin& each) { return each.keys.empty(); });
 }
 
 const Origin& origin_of(const Machine& machine, std::string_view key) {
-  static const Origin kUnstated{Basis::assumed, "a typical value", {}, {}};
+  static const Origin kUnstated{Basis::assumed, "a typical value", {}, {}, true};
   for (const Origin& origin : machine.origins) {
     if (std::ranges::find(origin.keys, key) != origin.keys.end()) return origin;
   }
@@ -225,6 +260,12 @@ Value to_profile(const Machine& machine) {
     groups.push_back(std::move(group));
   }
   profile["figures"] = std::move(groups);
+  Value doubts = Value::list();
+  for (const Doubt& doubt : machine.doubts) {
+    if (std::ranges::find(base.doubts, doubt.text, &Doubt::text) == base.doubts.end())
+      doubts.push_back(doubt_value(doubt));
+  }
+  if (!doubts.items().empty()) profile["doubts"] = std::move(doubts);
   return profile;
 }
 

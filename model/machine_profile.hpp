@@ -45,7 +45,7 @@ IntraNode intra_node_named(const Value& name, const std::string& file);
 /// Lays the costs of `runtimes` over those that the machine has. Throws InputError.
 void merge_runtimes(Machine& machine, const Value& runtimes, const std::string& file);
 
-/// Makes `origin` that of its keys, in place of any earlier one.
+/// Makes `origin` that of its keys, in place of any earlier one, and lifts the doubts about them.
 void record_origin(Machine& machine, Origin origin);
 
 /// A built-in profile or a file's. Throws InputError.

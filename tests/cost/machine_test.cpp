@@ -1,9 +1,11 @@
 #include "model/machine.hpp"
 
+#include <filesystem>
 #include <string>
 
 #include "model/error.hpp"
 #include "model/helpers.hpp"
+#include "model/machine_doubts.hpp"
 #include "model/machine_profile.hpp"
 #include "support/catch.hpp"
 
@@ -89,6 +91,69 @@ TEST_CASE("files that are not whole profiles are named") {
   CHECK(mentions(error_of(R"({"format": 2, "figures": []})"), "later version"));
   CHECK(mentions(error_of(R"({"format": 1, "figures": []})"), "does not state"));
   CHECK(mentions(error_of(R"({"format": 1, "base": "p.json", "figures": []})"), "each other"));
+  CHECK(mentions(error_of(R"({"format": 1, "base": "a40"})"), "figures: the profile lacks"));
+  CHECK(mentions(error_of(R"({"format": 1, "base": "a40", "figurse": []})"), "Did you mean figures"));
+  CHECK(mentions(error_of(R"({"base": "a40", "figures": []})"), "format: the profile lacks"));
+}
+
+TEST_CASE("a profile's path stays as it was typed") {
+  const ScratchFolder folder;
+  folder.write("p.json", R"({"format": 1, "base": "a40", "figures": []})");
+  const std::string typed = std::filesystem::relative(folder.path()).string() + "/p.json";
+  const auto machine = resolve_machine(Value::object({{"gpu", typed}}));
+  CHECK(to_value(*machine).at("gpu") == typed);
+  CHECK(machine->name == typed);
+  CHECK(machine->profile_file.starts_with('/'));
+}
+
+TEST_CASE("up to eight cards of a bare GPU name are one machine") {
+  const auto machine = machine_for_job(resolve_machine("rtx-4090"), 8);
+  CHECK(machine->gpus_per_node == 8);
+  CHECK(machine->host.memory_gib == 512);
+  CHECK(to_value(*machine) == "rtx-4090");
+  CHECK(machine_for_job(resolve_machine("{gpu: rtx-4090, host_memory_gib: 200}"), 4)->host.memory_gib == 200);
+  const auto per_node = [](const char* spec, Count gpus) {
+    return machine_for_job(resolve_machine(spec), gpus)->gpus_per_node;
+  };
+  CHECK(per_node("{gpu: rtx-4090, host_memory_gib: 200}", 4) == 4);
+  CHECK(per_node("rtx-4090", 16) == 2);
+  CHECK(per_node("{gpu: rtx-4090, gpus_per_node: 2}", 8) == 2);
+  CHECK(per_node("{gpu: rtx-4090, inter_node_gbps: 25}", 8) == 2);
+  CHECK(per_node("gh200", 8) == 4);
+}
+
+TEST_CASE("a doubt is inherited, and goes with its figures") {
+  const ScratchFolder folder;
+  Machine machine = load_profile("dgx-h100");
+  machine.doubts.push_back({"the log was odd", {"network.efficiency", "network.hop_us"}, 0.4});
+  folder.write("a.json", to_json(to_profile(machine)));
+  folder.write("b.json", R"({"format": 1, "base": "a.json", "figures": []})");
+  Machine heir = load_profile("b.json", folder.path());
+  CHECK(mentions(doubts_about(heir), "the log was odd"));
+  CHECK(doubted_error(heir, "network.efficiency") == Approx(0.4));
+  CHECK(doubted_error(heir, "matmul.16bit.efficiency") == 0);
+  record_origin(heir, {Basis::measured, "again", {"network.efficiency"}});
+  CHECK(doubted_error(heir, "network.efficiency") == 0);
+  CHECK(doubts_about(heir).size() == 1);
+  record_origin(heir, {Basis::measured, "again", {"network.hop_us"}});
+  CHECK(doubts_about(heir).empty());
+}
+
+TEST_CASE("noisy measurements are doubted") {
+  Machine machine = load_profile("dgx-h100");
+  record_origin(machine, {Basis::measured, "here", {"matmul.16bit.efficiency"}, {.samples = 9, .noise = 0.25}});
+  CHECK(mentions(doubts_about(machine), "25% (matmul.16bit)"));
+  CHECK(doubted_error(machine, "matmul.16bit.efficiency") > 0.5);
+}
+
+TEST_CASE("a stated figure that has no effect is named") {
+  const auto doubts = [](const char* spec) { return doubts_about(*resolve_machine(spec)); };
+  CHECK(mentions(doubts("{gpu: b200-sxm, gpu_link.domain: 72}"), "gpu_link.domain has no effect"));
+  CHECK(mentions(doubts("{gpu: rtx-4090, intra_node_gb_per_s: 50}"), "intra_node is pcie"));
+  CHECK(mentions(doubts("{gpu: a40, matmul.fp8.efficiency: 0.5}"), "has no effect"));
+  CHECK(mentions(doubts("{gpu: a40, nvme_gib: 0, nvme_read_gb_per_s: 5}"), "no NVMe"));
+  CHECK(doubts("{gpu: h100-sxm, gpu_link.domain: 4, pcie_peers.efficiency: 0.5}").empty());
+  for (const auto& machine : builtin_machines()) CHECK(doubts_about(*machine).empty());
 }
 
 }  // namespace rankcast

@@ -1,0 +1,19 @@
+// What users should know before they trust a machine's figures.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/machine.hpp"
+
+namespace rankcast {
+
+/// One warning each for what calibration recorded, for noisy measurements, and for stated figures that have no effect.
+std::vector<std::string> doubts_about(const Machine& machine);
+
+/// The relative error that noise and doubts add to times that rest on this figure, for nine runs in ten. It is 0 for
+/// the built-in profiles.
+double doubted_error(const Machine& machine, std::string_view key);
+
+}  // namespace rankcast
