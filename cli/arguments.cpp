@@ -5,7 +5,6 @@
 #include <utility>
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include "cli/parse_flags.hpp"
 #include "cli/scenario_flags.hpp"
@@ -49,22 +48,6 @@ bool same_file(const std::string& left, const std::string& right) {
   return fs::is_regular_file(left, ignored) && fs::equivalent(left, right, ignored);
 }
 
-void check_writable(std::string_view option, const std::string& path) {
-  std::error_code ignored;
-  const fs::file_status status = fs::status(path, ignored);
-  if (path.empty()) refuse_option(option, path, "the name is empty", "Give a file name");
-  if (fs::is_directory(status)) refuse_option(option, path, "this is a folder", "Give the name of a file in it");
-  if (fs::exists(status) && ::access(path.c_str(), W_OK) != 0) {
-    refuse_option(option, path, "this file is read-only", "Choose another name");
-  }
-  if (fs::is_other(status)) return;
-  const std::string folder = fs::path(path).has_parent_path() ? fs::path(path).parent_path().string() : ".";
-  if (!fs::is_directory(folder, ignored)) refuse_option(option, path, "its folder does not exist", "Make it first");
-  if (::access(folder.c_str(), W_OK | X_OK) != 0) {
-    refuse_option(option, path, "its folder is read-only", "Choose another folder");
-  }
-}
-
 }  // namespace
 
 Arguments::Arguments(const Command& command, const std::vector<std::string>& words) : given_(Value::object()) {
@@ -98,7 +81,6 @@ Arguments::Arguments(const Command& command, const std::vector<std::string>& wor
 
 void Arguments::check_output_file(const Option& option) const {
   const std::string path = *text(option.name);
-  check_writable(option.name, path);
   std::vector<std::string> others = operands_;
   for (const auto& [name, values] : given_.members()) {
     if (name == option.name || name == option.may_replace) continue;
@@ -143,6 +125,11 @@ std::optional<double> Arguments::number(std::string_view option, double minimum,
   const auto value = to_number(*typed);
   if (!value) refuse_option(option, *typed, "not a number", "Write it as 0.5, 1e-3 or 15T");
   return within_limits(option, *typed, *value, minimum, maximum);
+}
+
+std::optional<OutputFile> Arguments::output(std::string_view option, const OutputKind& kind) const {
+  if (!has(option)) return std::nullopt;
+  return OutputFile(*text(option), kind, fmt::format("--{}", option));
 }
 
 ScenarioRequest Arguments::scenario() const {

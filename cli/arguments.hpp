@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cli/command.hpp"
+#include "model/output_file.hpp"
 #include "model/resolve.hpp"
 
 namespace rankcast {
@@ -27,6 +28,9 @@ class Arguments {
                                            Count maximum = std::numeric_limits<Count>::max()) const;
   [[nodiscard]] std::optional<double> number(std::string_view option, double minimum = 0,
                                              double maximum = std::numeric_limits<double>::max()) const;
+
+  /// Call it before the command's work, and write to it afterwards.
+  [[nodiscard]] std::optional<OutputFile> output(std::string_view option, const OutputKind& kind) const;
 
   [[nodiscard]] const std::vector<std::string>& operands() const { return operands_; }
   /// The first operand as the file, and the scenario flags, still as text, as the keys.

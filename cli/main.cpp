@@ -1,4 +1,5 @@
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <exception>
 #include <new>
@@ -16,10 +17,10 @@
 #include "cli/help.hpp"
 #include "cli/html/page.hpp"
 #include "cli/output/format.hpp"
+#include "cli/output/output_kinds.hpp"
 #include "model/error.hpp"
 #include "model/quantity.hpp"
 #include "model/suggest.hpp"
-#include "model/text_file.hpp"
 
 namespace rankcast {
 namespace {
@@ -38,9 +39,10 @@ Outcome run_command(const Command& command, const std::vector<std::string>& word
   const Arguments arguments(command, words);
   if (arguments.flag("help")) return {.text = command_help(command, style)};
   const bool json = arguments.flag("json");
+  const auto page = arguments.output("html", kPageOutput);
   Outcome outcome = command.run(arguments, style);
   if (outcome.document.is_null()) return outcome;
-  if (const auto path = arguments.text("html")) write_text_file(*path, render_page(command.name, outcome));
+  if (page) page->write(render_page(command.name, outcome));
   if (json) outcome.text = to_json(outcome.document, 2) + '\n';
   return outcome;
 }
@@ -80,6 +82,7 @@ void keep_freed_memory() {
 
 ExitStatus run_program(const std::vector<std::string>& words) {
   keep_freed_memory();
+  std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on the size of files gives a message, like a full disk
   try {
     const Outcome outcome = answer_words(words, style_of(stdout));
     print_answer(outcome.text);

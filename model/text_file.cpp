@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -25,13 +26,30 @@ using OpenStream = std::unique_ptr<std::FILE, StreamCloser>;
 
 std::string last_system_error() { return std::generic_category().message(errno); }
 
-OpenStream opened_for_writing(const std::string& path, const char* mode, const std::string& shown_path) {
-  OpenStream stream(std::fopen(path.c_str(), mode));
-  if (stream) return stream;
+OpenStream opened_for_writing(const std::string& path, int flags, unsigned permissions, const std::string& shown_path) {
+  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, permissions);
+  if (OpenStream stream(descriptor < 0 ? nullptr : ::fdopen(descriptor, "wb")); stream) return stream;
   throw InputError({.file = shown_path,
                     .problem = "cannot be written: " + last_system_error(),
                     .remedy = "Name a file in a folder that exists and that you may write to"});
 }
+
+/// Holds back the signals that would end the process while a draft exists.
+class BlockedSignals {
+ public:
+  BlockedSignals() {
+    sigset_t ending{};
+    sigemptyset(&ending);
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXFSZ}) sigaddset(&ending, signal);
+    ::pthread_sigmask(SIG_BLOCK, &ending, &before_);
+  }
+  BlockedSignals(const BlockedSignals&) = delete;
+  BlockedSignals& operator=(const BlockedSignals&) = delete;
+  ~BlockedSignals() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
 
 bool write_all(std::FILE* stream, std::string_view text) {
   return (text.empty() || std::fwrite(text.data(), text.size(), 1, stream) == 1) && std::fflush(stream) == 0;
@@ -59,20 +77,21 @@ std::string read_text_file(const std::string& path, Bytes limit) {
   return decode_text(bytes, path);
 }
 
-void write_text_file(const std::string& path, std::string_view text) {
+void write_text_file(const std::string& path, std::string_view text, std::optional<unsigned> permissions) {
   const auto failure = [&] { return std::runtime_error(path + ": writing failed: " + last_system_error()); };
-  struct stat existing{};
-  const bool exists = ::stat(path.c_str(), &existing) == 0;
-  if (exists && !S_ISREG(existing.st_mode)) {
-    if (!write_all(opened_for_writing(path, "wb", path).get(), text)) throw failure();
+  const std::optional<unsigned> existing = permissions_of(path);
+  if (!existing && is_file(path)) {
+    if (!write_all(opened_for_writing(path, 0, 0, path).get(), text)) throw failure();
     return;
   }
   // Renaming would replace a link, and a file that its owner made read-only.
-  if (exists) opened_for_writing(path, "r+b", path);
-  const std::string target = exists ? std::filesystem::canonical(path).string() : path;
+  if (existing) opened_for_writing(path, 0, 0, path);
+  if (!permissions) permissions = existing;
+  const std::string target = existing ? std::filesystem::canonical(path).string() : path;
   const std::string draft = fmt::format("{}.{}.part", target, ::getpid());
-  const OpenStream stream = opened_for_writing(draft, "wbx", path);
-  if (exists) ::fchmod(::fileno(stream.get()), existing.st_mode & ACCESSPERMS);
+  const BlockedSignals blocked;
+  const OpenStream stream = opened_for_writing(draft, O_CREAT | O_EXCL, permissions.value_or(DEFFILEMODE), path);
+  if (permissions) ::fchmod(::fileno(stream.get()), *permissions);
   if (!write_all(stream.get(), text) || ::fsync(::fileno(stream.get())) != 0 ||
       std::rename(draft.c_str(), target.c_str()) != 0) {
     const int cause = errno;
@@ -80,6 +99,12 @@ void write_text_file(const std::string& path, std::string_view text) {
     errno = cause;
     throw failure();
   }
+}
+
+std::optional<unsigned> permissions_of(const std::string& path) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return status.st_mode & ACCESSPERMS;
 }
 
 std::string path_from(const std::string& folder, const std::string& path) {

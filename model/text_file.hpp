@@ -1,6 +1,7 @@
 // Text files as people save them, and files that are never left half-written.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -23,9 +24,13 @@ char32_t surrogate_pair(char32_t high, char32_t low);
 /// The decoded file. Throws InputError if it cannot be read or is larger than `limit`.
 std::string read_text_file(const std::string& path, Bytes limit = kMaxTextBytes);
 
-/// Replaces the file as a whole or not at all; a device or a pipe is written directly. Throws InputError where the
-/// path cannot be written to, and std::runtime_error where writing fails.
-void write_text_file(const std::string& path, std::string_view text);
+/// Replaces the file as a whole or not at all; a device or a pipe is written directly. The file has `permissions` from
+/// its first byte on, by default those of the file that it replaces. Throws InputError where the path cannot be written
+/// to, and std::runtime_error where writing fails. For a name that the user chose, see OutputFile.
+void write_text_file(const std::string& path, std::string_view text, std::optional<unsigned> permissions = {});
+
+/// As chmod takes them; nothing where `path` is no plain file.
+std::optional<unsigned> permissions_of(const std::string& path);
 
 /// `path` as it is if absolute, below the home folder if it starts with "~/", and otherwise below `folder`.
 std::string path_from(const std::string& folder, const std::string& path);
