@@ -153,7 +153,7 @@ Value to_value(const Simulation& simulation) {
       Value::object({{"format", kDocumentFormat},
                      {"model_name", scenario.model->name},
                      {"machine_name", machine.name},
-                     {"fits", simulation.fits()},
+                     {"fits", uncertainty.verdict == Verdict::unknown ? Value() : Value(simulation.fits())},
                      {"verdict", name_of(uncertainty.verdict)},
                      {"failure", failure_value(simulation.prediction.failure)},
                      {"step_time_s", simulation.step_seconds()},

@@ -13,6 +13,7 @@ struct Simulation {
   Uncertainty uncertainty;
 
   [[nodiscard]] const Scenario& scenario() const { return resolved.scenario; }
+  /// Of the job as it was simulated, which under an unknown verdict is only the nearest one.
   [[nodiscard]] bool fits() const { return !prediction.failure; }
   [[nodiscard]] const RankPrediction& worst_rank() const { return prediction.ranks[prediction.worst_rank]; }
   /// The largest of each figure over all ranks; host, pinned and NVMe bytes are those of the worst node.

@@ -14,13 +14,13 @@ namespace rankcast {
 
 class Arguments;
 
-enum class ExitStatus : std::uint8_t { done, failed, bad_input, does_not_fit, out_of_tolerance };
+enum class ExitStatus : std::uint8_t { done, failed, bad_input, does_not_fit, out_of_tolerance, no_verdict };
 
 enum class OptionKind : std::uint8_t {
   flag,         // --name, --no-name, or --name true|false
   text,         // also numbers, which Arguments reads
   path,         // a file to read, or a folder
-  output_file,  // checked before the command runs: it can be written, and is none of the inputs
+  output_file,  // is none of the other files on the command line; see Arguments::output()
 };
 
 struct Option {

@@ -175,7 +175,7 @@ struct Block {
 struct Architecture {
   std::string name;    // a preset's name or the file's path
   std::string family;  // model_type of the language model
-  Value config;        // the config.json that it was read from
+  Value config;        // the keys of its config.json that were read
   std::vector<Module> modules;
   std::vector<Parameter> parameters;
 

@@ -71,7 +71,9 @@ struct DeepSpeedConfig {
   bool data_before_expert_parallelism = false;
   bool synchronized_timers = true;
 
-  Value written;  // the user's config as read, so that a tuned copy keeps every other key
+  // The user's config as read, so that a tuned copy keeps every other key. Those may be secrets, and go nowhere else.
+  Value written;
+  unsigned permissions = 0600;  // of the file that it came from
 };
 
 }  // namespace rankcast

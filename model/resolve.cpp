@@ -33,6 +33,8 @@ std::vector<std::string_view> keys_that_matter(const Scenario& scenario) {
   add_if(scenario.offload_optimizer != Offload::none, "offload_optimizer");
   add_if(scenario.offload_param != Offload::none, "offload_param");
   add_if(scenario.offload_optimizer != Offload::none || scenario.offload_param != Offload::none, "pin_memory");
+  add_if(scenario.is_fsdp() && scenario.grad_accum > 1 && scenario.pp == 1, "no_sync");
+  add_if(scenario.framework == Framework::megatron, "transformer_engine");
   add_if(scenario.tp > 1, "sequence_parallel");
   add_if(scenario.cp > 1, "cp_kind");
   add_if(has_moe && scenario.moe.num_experts == 0, "experts");
@@ -119,17 +121,6 @@ void warn_of_framework_habits(const Scenario& scenario, Settings& settings) {
   }
   if (scenario.framework == Framework::ddp && scenario.grad_dtype != scenario.compute_dtype()) {
     settings.warn("under DDP a gradient has the type of its weight, whatever grad_dtype says");
-  }
-  const bool fsdp = scenario.framework == Framework::fsdp1 || scenario.framework == Framework::fsdp2;
-  if (fsdp && scenario.grad_accum > 1 && scenario.pp == 1 && scenario.dp() * scenario.cp > 1) {
-    constexpr const char* kNoSync =
-        "FSDP reduces gradients in every micro-batch; the transformers Trainer does so only with sync_each_batch, "
-        "and otherwise holds the whole model's gradients on every GPU";
-    if (settings.find("trainer") != nullptr) {
-      settings.warn(kNoSync);
-    } else {
-      settings.note(kNoSync);
-    }
   }
 }
 

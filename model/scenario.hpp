@@ -11,6 +11,7 @@
 #include "model/deepspeed_config.hpp"
 #include "model/dtype.hpp"
 #include "model/units.hpp"
+#include "model/unmodelled.hpp"
 
 namespace rankcast {
 
@@ -21,6 +22,7 @@ enum class Runtime : std::uint8_t { torch, native };
 enum class AllocatorMode : std::uint8_t { standard, expandable_segments };
 enum class Offload : std::uint8_t { none, cpu, nvme };
 enum class ContextParallelKind : std::uint8_t { ring, ulysses };
+enum class FsdpWrap : std::uint8_t { layer, none };
 enum class Precision : std::uint8_t { bf16, fp16, fp32, bf16_pure, fp8 };
 enum class AttentionKind : std::uint8_t { sdpa, flash, flash3, eager, fused_softmax };
 enum class Kernels : std::uint8_t { eager, fused, compiled };
@@ -65,6 +67,8 @@ struct Scenario {
   std::string nvme_path;
   bool zero_init = false;
   Count shard_group = 0;  // 0: all data-parallel ranks share one copy
+  FsdpWrap fsdp_wrap = FsdpWrap::layer;
+  bool no_sync = false;  // under FSDP, gradients stay whole until the last micro-batch
 
   Count tp = 1;
   Count pp = 1;
@@ -79,6 +83,7 @@ struct Scenario {
   DType grad_dtype = DType::bf16;
   AttentionKind attention = AttentionKind::sdpa;
   Kernels kernels = Kernels::eager;
+  bool transformer_engine = false;  // under Megatron
   LossKind loss = LossKind::hf;
   Recompute recompute = Recompute::none;
   bool activation_offload = false;
@@ -101,6 +106,10 @@ struct Scenario {
   int base_bits = 16;
   Objective objective = Objective::lm;
 
+  std::vector<Unmodelled> unmodelled;  // with any, this is only the nearest job to the user's
+
+  [[nodiscard]] bool is_fsdp() const { return framework == Framework::fsdp1 || framework == Framework::fsdp2; }
+  [[nodiscard]] Count nodes() const { return ceil_div(gpus, gpus_per_node); }
   [[nodiscard]] Count dp() const { return gpus / (tp * pp * cp); }
   [[nodiscard]] Count global_batch() const { return micro_batch * grad_accum * dp(); }
   /// The type of activations. fp8 narrows only the inputs of matrix products.

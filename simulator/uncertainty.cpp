@@ -11,6 +11,10 @@
 namespace rankcast {
 namespace {
 
+// Assumed bounds, not fits: what a setting that is not modelled adds to the ranges.
+constexpr double kUnmodelledTimeError = 0.2;
+constexpr double kSmallMemoryError = 0.05;
+
 /// What a figure that nobody measured adds. Datasheet rooflines miss the published products by about as much.
 double weakness_of(const Machine& machine, std::string_view key) {
   const Basis basis = origin_of(machine, key).basis;
@@ -48,12 +52,29 @@ Verdict verdict_of(const Machine& machine, const Prediction& prediction, double 
 
 Uncertainty uncertainty_of(const Scenario& scenario, const Prediction& prediction) {
   const RuntimeProfile runtime = runtime_profile(scenario.runtime, scenario.machine->runtimes);
-  return {time_error_of(scenario, prediction, runtime), runtime.memory_error,
-          verdict_of(*scenario.machine, prediction, runtime.memory_error)};
+  Uncertainty uncertainty{time_error_of(scenario, prediction, runtime), runtime.memory_error};
+  for (const Unmodelled& setting : scenario.unmodelled) {
+    uncertainty.time_error = std::hypot(uncertainty.time_error, kUnmodelledTimeError);
+    if (setting.effect == MemoryEffect::small) uncertainty.memory_error += kSmallMemoryError;
+  }
+  uncertainty.verdict = undecided_by(scenario, !prediction.failure).empty()
+                            ? verdict_of(*scenario.machine, prediction, uncertainty.memory_error)
+                            : Verdict::unknown;
+  return uncertainty;
+}
+
+std::vector<Unmodelled> undecided_by(const Scenario& scenario, bool nearest_fits) {
+  std::vector<Unmodelled> settings = scenario.unmodelled;
+  std::erase_if(settings, [&](const Unmodelled& setting) {
+    return setting.effect != MemoryEffect::unknown &&
+           setting.effect != (nearest_fits ? MemoryEffect::more : MemoryEffect::less);
+  });
+  return settings;
 }
 
 std::string_view name_of(Verdict verdict) {
-  return std::array<std::string_view, 3>{"fits", "marginal", "does_not_fit"}[static_cast<std::size_t>(verdict)];
+  constexpr std::array<std::string_view, 4> kNames{"fits", "marginal", "does_not_fit", "unknown"};
+  return kNames[static_cast<std::size_t>(verdict)];
 }
 
 }  // namespace rankcast

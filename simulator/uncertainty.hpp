@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "model/scenario.hpp"
 #include "simulator/prediction.hpp"
@@ -13,6 +14,7 @@ enum class Verdict : std::uint8_t {
   fits,
   marginal,  // an error within the range would turn the answer, whichever it is
   does_not_fit,
+  unknown,  // a setting that is not modelled could turn it; the figures are those of the nearest job
 };
 
 /// Nine real runs in ten lie between figure / (1 + error) and figure * (1 + error).
@@ -23,6 +25,9 @@ struct Uncertainty {
 };
 
 Uncertainty uncertainty_of(const Scenario& scenario, const Prediction& prediction);
+
+/// The settings that keep a job from having a verdict, given whether the nearest job fits.
+std::vector<Unmodelled> undecided_by(const Scenario& scenario, bool nearest_fits);
 
 std::string_view name_of(Verdict verdict);
 

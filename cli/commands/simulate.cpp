@@ -5,10 +5,10 @@
 #include "api/advice.hpp"
 #include "cli/arguments.hpp"
 #include "cli/html/timeline_data.hpp"
+#include "cli/output/output_kinds.hpp"
 #include "cli/output/plan_text.hpp"
 #include "cli/output/simulation_text.hpp"
 #include "cli/output/trace.hpp"
-#include "model/text_file.hpp"
 
 namespace rankcast {
 namespace {
@@ -22,14 +22,20 @@ std::string predicted_trace(const Simulation& simulation) {
   return to_trace(ranks);
 }
 
+ExitStatus exit_status_of(const Simulation& simulation) {
+  if (simulation.uncertainty.verdict == Verdict::unknown) return ExitStatus::no_verdict;
+  return simulation.fits() ? ExitStatus::done : ExitStatus::does_not_fit;
+}
+
 Outcome run_simulate(const Arguments& arguments, const Style& style) {
   const bool drawn = arguments.has("html");
+  const auto trace = arguments.output("trace", kTraceOutput);
   const ScenarioInputs inputs(arguments.scenario());
-  const Simulation simulation = simulate(inputs.resolve(), {.timeline = drawn || arguments.has("trace")});
-  if (const auto path = arguments.text("trace")) write_text_file(*path, predicted_trace(simulation));
+  const Simulation simulation = simulate(inputs.resolve(), {.timeline = drawn || trace});
+  if (trace) trace->write(predicted_trace(simulation));
   Outcome outcome{.document = to_value(simulation),
                   .text = render_simulation(simulation, style),
-                  .status = simulation.fits() ? ExitStatus::done : ExitStatus::does_not_fit};
+                  .status = exit_status_of(simulation)};
   if (!simulation.fits() && arguments.flag("advice", true)) {
     const search::Advice advice = advise(inputs, simulation);
     outcome.document["advice"] = to_value(advice);
@@ -50,7 +56,7 @@ Command simulate_command() {
           .summary = "Does it fit, how fast, and why?",
           .description =
               "Predicts each rank's memory in every phase of a training job, and the time of a step. Exits with status "
-              "3 if the job does not fit.",
+              "3 if the job does not fit, and 5 if a setting that is not modelled leaves that open.",
           .examples = {{"A built-in model under ZeRO-3",
                         "rankcast simulate --model llama-3.1-8b --machine dgx-h100 --zero-stage 3 --seq-len 4k"},
                        {"Your own files",

@@ -21,11 +21,15 @@ bool offloads(const Settings& settings, std::string_view key) {
   return settings.at(key).is_text() && settings.at(key) != "none";
 }
 
+bool has_launch_files(const Settings& settings) {
+  return settings.find("trainer") != nullptr || settings.find("accelerate") != nullptr;
+}
+
 bool launches_plain_data_parallelism(const Settings& settings) {
   const auto is_one = [&](const char* key) { return settings.count(key, 1) == 1; };
-  return (settings.find("trainer") != nullptr || settings.find("accelerate") != nullptr) &&
-         settings.count("zero_stage", 0) == 0 && !offloads(settings, "offload_optimizer") &&
-         !offloads(settings, "offload_param") && std::ranges::all_of(std::array{"tp", "pp", "cp", "ep"}, is_one);
+  return has_launch_files(settings) && settings.count("zero_stage", 0) == 0 &&
+         !offloads(settings, "offload_optimizer") && !offloads(settings, "offload_param") &&
+         std::ranges::all_of(std::array{"tp", "pp", "cp", "ep"}, is_one);
 }
 
 void assume_stage(Settings& settings) {
@@ -73,6 +77,12 @@ void assume_sharding(Settings& settings) {
   if (!is_deepspeed(settings) && !is_megatron(settings)) {
     settings.correct("overlap_comm", true, "FSDP and DDP always overlap");
   }
+  if (!is_fsdp(settings)) {
+    settings.correct("fsdp_wrap", "layer", "it belongs to FSDP");
+    settings.correct("no_sync", false, "it is a choice under FSDP only");
+  } else if (has_launch_files(settings)) {
+    settings.assume("no_sync", true, "accelerate and the Trainer accumulate so, unless sync_each_batch is set");
+  }
   const bool full_shard = settings.count("zero_stage", 0) == 3;
   settings.assume("zero_init", full_shard);
   settings.assume("overlap_comm", is_deepspeed(settings) ? full_shard : !is_megatron(settings));
@@ -115,6 +125,15 @@ void assume_kernels(Settings& settings, const Architecture& model) {
     settings.assume("attention", "eager", reason);
   }
   settings.assume("kernels", runs_transformers ? "eager" : "fused");
+  if (!is_megatron(settings)) {
+    settings.correct("transformer_engine", false, "it is modelled under Megatron only");
+  } else if (settings.at("kernels") == "eager") {
+    settings.correct("transformer_engine", false, "its kernels are fused ones");
+  } else if (settings.at("attention") == "fused_softmax") {
+    settings.assume("transformer_engine", false, "fused_softmax is the attention of Megatron's own layers");
+  } else {
+    settings.assume("transformer_engine", true);
+  }
   settings.assume("loss", is_megatron(settings) ? "vocab_parallel" : "hf");
   settings.assume("param_groups", "decay");
 }

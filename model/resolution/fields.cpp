@@ -24,6 +24,8 @@ void visit_fields(Job& job, const Visit& visit) {
   visit("nvme_path", job.nvme_path);
   visit("zero_init", job.zero_init);
   visit("shard_group", job.shard_group);
+  visit("fsdp_wrap", job.fsdp_wrap);
+  visit("no_sync", job.no_sync);
   visit("tp", job.tp);
   visit("pp", job.pp);
   visit("vpp", job.vpp);
@@ -36,6 +38,7 @@ void visit_fields(Job& job, const Visit& visit) {
   visit("grad_dtype", job.grad_dtype);
   visit("attention", job.attention);
   visit("kernels", job.kernels);
+  visit("transformer_engine", job.transformer_engine);
   visit("loss", job.loss);
   visit("recompute", job.recompute);
   visit("activation_offload", job.activation_offload);
@@ -110,6 +113,11 @@ Value field_values(const Scenario& scenario) {
   Value values = Value::object(
       {{"global_batch", scenario.global_batch()}, {"betas", Value::list({scenario.beta1, scenario.beta2})}});
   visit_fields(scenario, [&](std::string_view key, const auto& field) { values[key] = field_value(key, field); });
+  // Left open where they mean nothing, so that a stored scenario takes their defaults under another framework.
+  if (!scenario.is_fsdp()) values["fsdp_wrap"] = values["no_sync"] = Value();
+  if (scenario.framework != Framework::megatron) values["transformer_engine"] = Value();
+  const bool evenly_filled = scenario.gpus % scenario.gpus_per_node == 0 || scenario.nodes() == 1;
+  values["nodes"] = evenly_filled ? Value(scenario.nodes()) : Value();
   return values;
 }
 

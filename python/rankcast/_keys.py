@@ -21,6 +21,7 @@ class ScenarioKeys(TypedDict, total=False):
     model: Document | ModelConfig
     machine: Document
     gpus: Count | Sequence[Count]  # several only for `plan`
+    nodes: int
     framework: Literal["deepspeed", "fsdp1", "fsdp2", "ddp", "megatron"]
     deepspeed: Document
     trainer: Path
@@ -38,6 +39,8 @@ class ScenarioKeys(TypedDict, total=False):
     nvme_path: Path
     zero_init: bool
     shard_group: int
+    fsdp_wrap: Literal["layer", "none"]
+    no_sync: bool
     tp: int
     pp: int
     vpp: int
@@ -50,6 +53,7 @@ class ScenarioKeys(TypedDict, total=False):
     grad_dtype: Literal["fp32", "bf16", "fp16"]
     attention: Literal["sdpa", "flash", "flash3", "eager", "fused_softmax"]
     kernels: Literal["eager", "fused", "compiled"]
+    transformer_engine: bool
     loss: Literal["hf", "fused_ce", "fused_linear_ce", "vocab_parallel"]
     recompute: Literal["none", "selective", "full"]
     activation_offload: bool

@@ -54,8 +54,8 @@ class _Rows(Sequence[T]):
 class Prediction(Mapping[str, Any]):
     """One simulated job. As a mapping it is a flat row of the figures and the scenario's keys."""
 
-    fits = _Field[bool]()
-    verdict = _Field[Literal["fits", "marginal", "does_not_fit"]]()
+    fits = _Field[bool | None]()  # None where the verdict is unknown
+    verdict = _Field[Literal["fits", "marginal", "does_not_fit", "unknown"]]()
     failure = _Field[Json | None]()
     step_time_s = _Field[float]()
     step_time_range_s = _Field[list[float]]()

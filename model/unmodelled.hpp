@@ -1,0 +1,37 @@
+// Settings of a user's job that rankcast recognises and does not model. The job is simulated without them.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "model/value.hpp"
+
+namespace rankcast {
+
+/// How the real job's memory differs from the simulated job's. Its time may differ in every case.
+enum class MemoryEffect : std::uint8_t {
+  none,
+  small,  // a few per cent, either way
+  less,
+  more,
+  unknown,
+};
+
+struct Unmodelled {
+  std::string setting;  // as the user wrote it: "optimizer = adafactor"
+  MemoryEffect effect = MemoryEffect::unknown;
+  std::string nearest;  // completes "the figures are those": "of AdamW", "without it"
+  std::string key;      // the scenario key that replaces it when it is overridden, or empty
+
+  bool operator==(const Unmodelled&) const = default;
+};
+
+/// "optimizer = adafactor is not modelled; the figures are those of AdamW"
+std::string describe(const Unmodelled& setting);
+
+Value to_value(const std::vector<Unmodelled>& settings);
+/// The list that to_value() wrote. Throws InputError, naming `file`.
+std::vector<Unmodelled> read_unmodelled(const Value& list, const std::string& file);
+
+}  // namespace rankcast
