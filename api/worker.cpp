@@ -2,15 +2,17 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdlib>
 #include <fstream>
 #include <iterator>
 #include <stdexcept>
 #include <thread>
+#include <utility>
 
 #include <fmt/core.h>
 
 #include "api/worker_diagnosis.hpp"
+#include "api/worker_launch.hpp"
+#include "api/worker_libraries.hpp"
 #include "api/worker_process.hpp"
 #include "model/error.hpp"
 #include "model/suggest.hpp"
@@ -26,58 +28,6 @@ constexpr auto kWatchInterval = std::chrono::milliseconds(20);
 constexpr const char* kLogFile = "/log";
 constexpr std::size_t kLogTailBytes = 2000;
 
-std::string worker_file(BackendKind backend) {
-  const std::string name = fmt::format("rankcast-worker-{}", name_of(backend));
-  const char* chosen = std::getenv("RANKCAST_WORKERS");
-  const std::string home = folder_of(own_file());
-  for (const std::string& folder : {home + "/../libexec/rankcast", home + "/libexec/rankcast"}) {
-    std::string path = fmt::format("{}/{}", chosen != nullptr ? chosen : folder, name);
-    if (is_file(path)) return path;
-  }
-  throw InputError({.key = "--backend",
-                    .value = std::string(name_of(backend)),
-                    .problem = fmt::format("{} is not in {}", name, chosen != nullptr ? chosen : "this installation"),
-                    .remedy = backend == BackendKind::cuda
-                                  ? "Build rankcast where the CUDA toolkit is installed, or use --backend cpu"
-                                  : "Build rankcast where OpenBLAS is installed"});
-}
-
-std::vector<std::string> launch_words(const std::string& worker, Rank ranks, const std::string& folder) {
-  if (ranks == 1) return {worker, folder};
-  const std::string mpirun = find_on_path("mpirun");
-  if (mpirun.empty()) {
-    throw InputError({.key = "gpus",
-                      .value = std::to_string(ranks),
-                      .problem = "several ranks need mpirun, which is not on the PATH",
-                      .remedy = "Install Open MPI, or run one rank"});
-  }
-  return {mpirun,
-          "--allow-run-as-root",
-          "--oversubscribe",
-          "--bind-to",
-          "none",
-          "--host",
-          "localhost",
-          "-n",
-          std::to_string(ranks),
-          worker,
-          folder};
-}
-
-/// Ranks of one machine talk through shared memory, and Open MPI keeps its files where they will be removed.
-Environment local_mpi_settings(const std::string& folder) {
-  return {{"OMPI_MCA_pml", "ob1"},
-          {"OMPI_MCA_btl", "self,vader"},
-          {"OMPI_MCA_osc", "^ucx"},
-          {"OMPI_MCA_oob_tcp_if_include", "lo"},
-          {"OMPI_MCA_plm", "isolated"},
-          {"OMPI_MCA_ras", "^slurm,tm,lsf,gridengine"},
-          {"OMPI_MCA_mpi_yield_when_idle", "1"},
-          {"OMPI_MCA_orte_tmpdir_base", folder},
-          {"OMPI_MCA_btl_vader_backing_directory", folder},
-          {"PMIX_MCA_gds", "hash"}};
-}
-
 std::string whole_file(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   return {std::istreambuf_iterator<char>(file), {}};
@@ -87,13 +37,12 @@ std::string whole_file(const std::string& path) {
 class WatchedJob {
  public:
   WatchedJob(const WorkerOptions& options, Rank ranks, const Value& request)
-      : timeout_s_(options.timeout_s), joined_(launched_rank().size > 1), ranks_(joined_ ? 1 : ranks) {
+      : timeout_s_(options.timeout_s),
+        joined_(launched_rank().size > 1),
+        ranks_(joined_ || !options.python.empty() ? 1 : ranks) {
     write_text_file(folder_.path() + kRequestFile, to_json(request));
-    Environment environment = joined_ ? Environment{} : local_mpi_settings(folder_.path());
-    environment.emplace_back("OPENBLAS_NUM_THREADS", "1");  // kernels bring their own threads
-    environment.emplace_back("GOMP_SPINCOUNT", "3000");     // by default an idle one spins for milliseconds
-    child_.emplace(launch_words(worker_file(options.backend), ranks_, folder_.path()), environment,
-                   folder_.path() + kLogFile);
+    const WorkerCommand command = worker_command(options, ranks_, folder_.path());
+    child_.emplace(command.words, command.defaults, folder_.path() + kLogFile, command.overrides);
   }
   WatchedJob(const WatchedJob&) = delete;
   WatchedJob& operator=(const WatchedJob&) = delete;
@@ -158,7 +107,9 @@ class WatchedJob {
       }
     }
     if (const std::string cause = explain_failure(gone); !cause.empty()) throw std::runtime_error(cause + log_tail());
-    if (ended) throw std::runtime_error("the workers could not be run" + log_tail());
+    if (!ended) return;
+    const std::string missing = explain_missing_library(whole_file(folder_.path() + kLogFile));
+    throw std::runtime_error(missing.empty() ? "the workers could not be run" + log_tail() : missing);
   }
 
   void throw_if_hung(const std::vector<RankStatus>& ranks) {
@@ -202,8 +153,6 @@ BackendKind backend_named(std::string_view name) {
       {.key = "backend", .value = std::string(name), .problem = "no such backend", .remedy = "Use cpu or cuda"});
 }
 
-bool can_start_several_ranks() { return !find_on_path("mpirun").empty(); }
-
 Value run_workers(const WorkerOptions& options, Rank ranks, Value request,
                   const std::function<void(const Value&)>& on_event) {
   const Rank launched = launched_rank().size;
@@ -215,6 +164,8 @@ Value run_workers(const WorkerOptions& options, Rank ranks, Value request,
   }
   request["format"] = kWorkerFormat;
   request["threads"] = options.threads > 0 || launched > 1 ? options.threads : std::max(1, usable_cores() / ranks);
+  request["ranks"] = ranks;
+  request["mpi_module"] = ranks > 1 && options.python.empty() ? mpi_module() : "";
   const DeferredSignals signals;
   return WatchedJob(options, ranks, request).await_result(on_event);
 }

@@ -17,13 +17,14 @@ std::string_view name_of(BackendKind backend);
 /// Throws InputError.
 BackendKind backend_named(std::string_view name);
 
-/// Whether mpirun is installed.
+/// Whether the workers were built with an MPI whose mpirun is installed.
 bool can_start_several_ranks();
 
 struct WorkerOptions {
   BackendKind backend = BackendKind::cpu;
   int threads = 0;         // of each rank; 0: an equal share of the cores
   double timeout_s = 600;  // the job ends when no rank has got anything done for this long
+  std::string python;      // if set, this interpreter runs the PyTorch worker, which starts its own ranks
 };
 
 /// Serves `request`, an object with a `kind`, on `ranks` new processes of this machine. Where mpirun or srun has

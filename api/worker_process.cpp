@@ -2,10 +2,14 @@
 
 #include <cctype>
 #include <cerrno>
+#include <chrono>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <iterator>
 #include <system_error>
+#include <thread>
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -33,11 +37,16 @@ std::vector<char*> as_c_strings(const std::vector<std::string>& texts) {
   return pointers;
 }
 
-std::vector<std::string> environment_with(const Environment& defaults) {
+std::vector<std::string> environment_with(const Environment& defaults, const Environment& overrides) {
   std::vector<std::string> entries;
   for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
   for (const auto& [name, value] : defaults) {
     if (std::getenv(name.c_str()) == nullptr) entries.push_back(fmt::format("{}={}", name, value));
+  }
+  for (const auto& [name, value] : overrides) {
+    const std::string prefix = name + '=';
+    std::erase_if(entries, [&](const std::string& entry) { return entry.starts_with(prefix); });
+    entries.push_back(prefix + value);
   }
   return entries;
 }
@@ -85,8 +94,9 @@ DeferredSignals::~DeferredSignals() {
 
 bool DeferredSignals::arrived() { return deferred_signal != 0; }
 
-ChildProcess::ChildProcess(const std::vector<std::string>& words, const Environment& defaults, const std::string& log) {
-  const std::vector<std::string> environment = environment_with(defaults);
+ChildProcess::ChildProcess(const std::vector<std::string>& words, const Environment& defaults, const std::string& log,
+                           const Environment& overrides) {
+  const std::vector<std::string> environment = environment_with(defaults, overrides);
   const std::vector<char*> arguments = as_c_strings(words);
   const std::vector<char*> variables = as_c_strings(environment);
   process_ = fork();
@@ -112,19 +122,48 @@ std::optional<int> ChildProcess::outcome() {
 void ChildProcess::kill() {
   if (outcome()) return;
   ::kill(process_, SIGKILL);
+  ::kill(-process_, SIGKILL);  // and what it has started
   int status = 0;
   while (waitpid(process_, &status, 0) < 0 && errno == EINTR) {
   }
   outcome_ = status;
 }
 
-std::string find_on_path(const std::string& name) {
+std::string output_of(const std::vector<std::string>& words) {
+  using namespace std::chrono_literals;
+  const TemporaryFolder folder;
+  const std::string log = folder.path() + "/output";
+  ChildProcess child(words, {}, log);
+  const auto deadline = std::chrono::steady_clock::now() + 30s;  // a cluster's shared folders can be slow
+  while (!child.outcome() && !DeferredSignals::arrived() && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(2ms);
+  }
+  if (child.outcome() != 0) return {};
+  std::ifstream file(log);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+std::vector<std::string> all_on_path(const std::string& name) {
   const char* path = std::getenv("PATH");
+  std::vector<std::string> found;
   for (const std::string& folder : split(path != nullptr ? path : "/usr/bin", ':')) {
     std::string candidate = fmt::format("{}/{}", folder, name);
-    if (access(candidate.c_str(), X_OK) == 0) return candidate;
+    if (access(candidate.c_str(), X_OK) == 0) found.push_back(std::move(candidate));
   }
-  return {};
+  return found;
+}
+
+std::string find_on_path(const std::string& name) {
+  const std::vector<std::string> found = all_on_path(name);
+  return found.empty() ? "" : found.front();
+}
+
+std::string users_python() {
+  if (const char* chosen = std::getenv("RANKCAST_PYTHON"); chosen != nullptr && *chosen != '\0') {
+    return std::strchr(chosen, '/') != nullptr ? chosen : find_on_path(chosen);
+  }
+  const std::string python = find_on_path("python3");
+  return python.empty() ? find_on_path("python") : python;
 }
 
 std::string own_file() {

@@ -43,8 +43,10 @@ using Environment = std::vector<std::pair<std::string, std::string>>;
 /// Dies with this object, and with this thread.
 class ChildProcess {
  public:
-  /// Its output goes to the file `log`. `defaults` are added to the environment where it lacks them.
-  ChildProcess(const std::vector<std::string>& words, const Environment& defaults, const std::string& log);
+  /// Its output goes to the file `log`. `defaults` are added to the environment where it lacks them, and
+  /// `overrides` in any case.
+  ChildProcess(const std::vector<std::string>& words, const Environment& defaults, const std::string& log,
+               const Environment& overrides = {});
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess() { kill(); }
@@ -58,8 +60,15 @@ class ChildProcess {
   std::optional<int> outcome_;
 };
 
+/// What a brief command prints. Empty if it fails or does not end.
+std::string output_of(const std::vector<std::string>& words);
+
+/// The programs of that name, in the order of PATH.
+std::vector<std::string> all_on_path(const std::string& name);
 /// Empty if no folder of PATH has it.
 std::string find_on_path(const std::string& name);
+/// The Python that the user trains with: RANKCAST_PYTHON, or else the first on the PATH. Empty if there is none.
+std::string users_python();
 /// The file of the running program, or of the library that this code is in.
 std::string own_file();
 /// A process that has ended but has not been reaped is not.

@@ -62,6 +62,8 @@ class Backend {
 
   /// {"backend": "cpu" or "cuda", "device": its name, "libraries": {name: version}, ...}
   [[nodiscard]] virtual Value describe() const = 0;
+  /// The self-check is over. Where a backend chooses among kernels, describe() names those that have run since.
+  virtual void start_measuring() {}
   [[nodiscard]] virtual ProcessMemory memory() = 0;
 
   /// Any tier but nvme, and at least one byte. The memory is ready for every stream at once, and aligned to 256 bytes.

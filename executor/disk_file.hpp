@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "executor/free_ranges.hpp"
 #include "model/units.hpp"
@@ -47,5 +48,8 @@ class DiskFile {
   FreeRanges ranges_;
   std::unique_ptr<DiskQueue> reads_, writes_;
 };
+
+/// Why what is timed in this folder may not be a local drive. Throws as DiskFile does.
+std::vector<std::string> drive_warnings(const std::string& folder);
 
 }  // namespace rankcast

@@ -1,113 +1,90 @@
 #include "executor/job.hpp"
 
-#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include "executor/mpi.hpp"
+#include "model/error.hpp"
 #include "plan/launcher.hpp"
 
-#ifdef RANKCAST_MPI
-#include "executor/mpi.hpp"
-#endif
-
 namespace rankcast {
-
-#ifdef RANKCAST_MPI
-
 namespace {
 
-void send_text(const std::string& bytes, Rank to) {
-  MPI_Request request{};
-  const auto length = static_cast<Count>(bytes.size());
-  check_mpi(MPI_Isend(&length, 1, MPI_INT64_T, to, 0, MPI_COMM_WORLD, &request), "MPI_Isend");
-  await_requests({&request, 1});
-  for (Bytes done = 0; done < length; done += kLongestMessage) {
-    const int part = static_cast<int>(std::min(length - done, kLongestMessage));
-    check_mpi(MPI_Isend(bytes.data() + done, part, MPI_BYTE, to, 0, MPI_COMM_WORLD, &request), "MPI_Isend");
-    await_requests({&request, 1});
+std::unique_ptr<MpiCommunicator> start_mpi(const std::string& module) {
+  // Global, because MPI's own plug-ins look for its symbols there.
+  void* const library = dlopen(module.c_str(), RTLD_NOW | RTLD_GLOBAL);
+  void* const start = library == nullptr ? nullptr : dlsym(library, "rankcast_start_mpi");
+  if (start == nullptr) {
+    throw std::runtime_error(fmt::format(
+        "several ranks need MPI, which could not be loaded ({}). Add its folder to LD_LIBRARY_PATH, or run one rank",
+        dlerror()));
   }
+  return std::unique_ptr<MpiCommunicator>(reinterpret_cast<decltype(&rankcast_start_mpi)>(start)());
 }
 
-std::string receive_text(Rank from) {
-  MPI_Request request{};
+void send_text(const MpiCommunicator& ranks, const std::string& bytes, Rank to) {
+  const Count length = std::ssize(bytes);
+  const auto messages = ranks.messages();
+  messages->send(&length, sizeof length, to);
+  messages->send(bytes.data(), length, to);
+  messages->finish();
+}
+
+std::string receive_text(const MpiCommunicator& ranks, Rank from) {
   Count length = 0;
-  check_mpi(MPI_Irecv(&length, 1, MPI_INT64_T, from, 0, MPI_COMM_WORLD, &request), "MPI_Irecv");
-  await_requests({&request, 1});
+  const auto messages = ranks.messages();
+  messages->receive(&length, sizeof length, from);
+  messages->finish();
   std::string bytes(length, '\0');
-  for (Bytes done = 0; done < length; done += kLongestMessage) {
-    const int part = static_cast<int>(std::min(length - done, kLongestMessage));
-    check_mpi(MPI_Irecv(bytes.data() + done, part, MPI_BYTE, from, 0, MPI_COMM_WORLD, &request), "MPI_Irecv");
-    await_requests({&request, 1});
-  }
+  messages->receive(bytes.data(), length, from);
+  messages->finish();
   return bytes;
-}
-
-double reduce_over(MPI_Comm ranks, MPI_Op operation, double value) {
-  MPI_Request request{};
-  check_mpi(MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, operation, ranks, &request), "MPI_Iallreduce");
-  await_requests({&request, 1});
-  return value;
 }
 
 }  // namespace
 
-Job::Job() : joined_(launched_rank().size > 1) {
-  if (!joined_) return;
-  int provided = 0;
-  check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
-  if (provided < MPI_THREAD_MULTIPLE) throw std::runtime_error("this MPI library lacks MPI_THREAD_MULTIPLE");
-  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
-  MPI_Comm_size(MPI_COMM_WORLD, &size_);
-  MPI_Comm machine{};
-  check_mpi(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &machine),
-            "MPI_Comm_split_type");
-  MPI_Comm_rank(machine, &local_rank_);
-  MPI_Comm_size(machine, &local_size_);
-  machine_ = MPI_Comm_c2f(machine);
+Job::Job(const std::string& mpi_module) {
+  const LaunchedRank launched = launched_rank();
+  if (launched.size <= 1) return;
+  all_ = start_mpi(mpi_module);
+  rank_ = all_->rank();
+  size_ = all_->size();
+  // An MPI that does not understand its launcher makes each process a job of its own, and reports no error.
+  if (rank_ != launched.rank || size_ != launched.size) {
+    throw InputError(
+        {.problem = fmt::format("the launcher has started this process as rank {} of {}, but {} made it rank {} of {}",
+                                launched.rank, launched.size, all_->library(), rank_, size_),
+         .remedy =
+             "Start the ranks with that MPI's own mpirun, or with srun and its --mpi option, such as --mpi=pmix"});
+  }
+  machine_ = all_->on_this_machine();
+  local_rank_ = machine_->rank();
+  local_size_ = machine_->size();
 }
 
-Job::~Job() {
-  // A rank that has failed must not wait here for the others: its launcher ends them.
-  if (joined_ && std::uncaught_exceptions() == 0) MPI_Finalize();
-}
+Job::~Job() = default;
 
 std::string Job::share(const Group& group, std::string bytes) {
-  if (rank_ != group.first) return receive_text(group.first);
-  for (Rank index = 1; index < group.size; ++index) send_text(bytes, group.member(index));
+  if (rank_ != group.first) return receive_text(*all_, group.first);
+  for (Rank index = 1; index < group.size; ++index) send_text(*all_, bytes, group.member(index));
   return bytes;
 }
 
 std::vector<std::string> Job::gather(std::string bytes) {
   if (rank_ != 0) {
-    send_text(bytes, 0);
+    send_text(*all_, bytes, 0);
     return {};
   }
   std::vector<std::string> messages{std::move(bytes)};
-  for (Rank from = 1; from < size_; ++from) messages.push_back(receive_text(from));
+  for (Rank from = 1; from < size_; ++from) messages.push_back(receive_text(*all_, from));
   return messages;
 }
 
-double Job::maximum(double value) { return joined_ ? reduce_over(MPI_COMM_WORLD, MPI_MAX, value) : value; }
+double Job::maximum(double value) { return all_ ? all_->maximum(value) : value; }
 
-double Job::sum_on_machine(double value) {
-  return joined_ ? reduce_over(MPI_Comm_f2c(machine_), MPI_SUM, value) : value;
-}
-
-#else
-
-Job::Job() {
-  if (launched_rank().size > 1) {
-    throw std::runtime_error("this worker was built without MPI, so it runs one rank; install Open MPI and rebuild");
-  }
-}
-
-Job::~Job() = default;
-std::string Job::share(const Group& /*group*/, std::string bytes) { return bytes; }
-std::vector<std::string> Job::gather(std::string bytes) { return {std::move(bytes)}; }
-double Job::maximum(double value) { return value; }
-double Job::sum_on_machine(double value) { return value; }
-
-#endif
+double Job::sum_on_machine(double value) { return machine_ ? machine_->sum(value) : value; }
 
 }  // namespace rankcast

@@ -1,6 +1,7 @@
 // This process's place among the ranks of a job, and the small messages that set the job up and collect its results.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -8,10 +9,13 @@
 
 namespace rankcast {
 
+class MpiCommunicator;
+
 /// Joins the MPI job that started this process. Alone, it is rank 0 of 1 and never touches MPI. All calls block.
 class Job {
  public:
-  Job();
+  /// Throws InputError if MPI does not find the ranks that the launcher has started.
+  explicit Job(const std::string& mpi_module = {});
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   ~Job();
@@ -22,6 +26,8 @@ class Job {
   [[nodiscard]] Rank local_rank() const { return local_rank_; }
   [[nodiscard]] Rank local_size() const { return local_size_; }
   [[nodiscard]] Group world() const { return {GroupRole::world, 0, 1, size_}; }
+  /// All ranks; null for a rank that is alone.
+  [[nodiscard]] const MpiCommunicator* mpi() const { return all_.get(); }
 
   /// Every member calls it and gets the bytes of the group's first member, such as NCCL's unique id.
   std::string share(const Group& group, std::string bytes);
@@ -35,8 +41,7 @@ class Job {
 
  private:
   Rank rank_ = 0, size_ = 1, local_rank_ = 0, local_size_ = 1;
-  bool joined_ = false;
-  int machine_ = 0;  // the communicator of this machine's ranks, as MPI's integer handle
+  std::unique_ptr<MpiCommunicator> all_, machine_;
 };
 
 }  // namespace rankcast

@@ -1,4 +1,4 @@
-// What mpirun or srun has told this process, read without MPI.
+// What mpirun, srun or torchrun has told this process, read without MPI.
 #pragma once
 
 #include "plan/ids.hpp"

@@ -1,6 +1,6 @@
 // How a command and its workers talk. The command makes a folder, and passes it as a worker's one argument:
 //
-//   request.json    {"format", "kind", "threads", ...}, written by the command
+//   request.json    {"format", "kind", "ranks", "threads", "mpi_module", ...}, written by the command
 //   events.jsonl    progress, one object a line, appended by rank 0
 //   result.json     {"format", "backend", "ranks": [each rank's answer]}, written by rank 0
 //   status-RANK     a WorkerStatus that the rank keeps mapped, so that it outlives a crash

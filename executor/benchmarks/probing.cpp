@@ -7,6 +7,7 @@
 #include <map>
 
 #include "executor/benchmarks/probe_timer.hpp"
+#include "executor/disk_file.hpp"
 #include "model/error.hpp"
 #include "plan/system_figures.hpp"
 
@@ -31,11 +32,18 @@ Bytes memory_taken_by(Backend& backend, const Group& group, CollectiveKind kind)
   return before - backend.memory().available;
 }
 
+Value describe_backend(const Backend& backend, const std::string& nvme_path) {
+  Value description = backend.describe();
+  if (nvme_path.empty()) return description;
+  for (const std::string& warning : drive_warnings(nvme_path)) description["warnings"].push_back(warning);
+  return description;
+}
+
 Value describe_system(Backend& backend, Job& job, const std::string& nvme_path) {
   const ProcessMemory memory = backend.memory();
   Value system = Value::object({{"ranks", job.size()},
                                 {"per_node", job.local_size()},
-                                {"backend", backend.describe()},
+                                {"backend", describe_backend(backend, nvme_path)},
                                 {"cores", usable_cores()},
                                 {"host_bytes", system_figure("/proc/meminfo", "MemTotal:").value_or(0) * kKiB}});
   if (!nvme_path.empty()) system["drive_bytes"] = std::filesystem::space(nvme_path).available;
@@ -146,8 +154,11 @@ void run_probes(Backend& backend, Job& job, const std::vector<Probe>& probes, co
                       .remedy = "Start the same number of consecutive ranks on each node"});
   }
   listener.begins("the system's figures");
-  listener.hears(Value::object({{"system", describe_system(backend, job, options.nvme_path)}}));
+  Value system = describe_system(backend, job, options.nvme_path);
+  listener.hears(Value::object({{"system", system}}));
   ProbeRounds(backend, job, probes, options, listener).run();
+  system["backend"] = describe_backend(backend, options.nvme_path);  // now with the kernels that ran
+  listener.hears(Value::object({{"system", system}}));
 }
 
 }  // namespace rankcast

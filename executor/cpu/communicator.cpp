@@ -1,15 +1,10 @@
 #include "executor/cpu/communicator.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <stdexcept>
 
 #include "executor/cpu/reduction.hpp"
-
-#ifdef RANKCAST_MPI
-#include "executor/mpi.hpp"
-#endif
 
 namespace rankcast {
 namespace {
@@ -21,60 +16,13 @@ constexpr Bytes kOneRoundBytes = 32 * kKiB;
 
 }  // namespace
 
-#ifdef RANKCAST_MPI
-
-/// Messages in flight together. Empty ones are left out on both sides.
-class Communicator::Messages {
- public:
-  explicit Messages(const Communicator& owner) : ranks_(MPI_Comm_f2c(owner.handle_)) {}
-
-  /// Ends only once the peer receives, whatever the size, as NCCL's may.
-  void send(const Tensor& tensor, Rank to) { post(tensor, to, MPI_Issend, "MPI_Issend"); }
-  void receive(const Tensor& tensor, Rank from) { post(tensor, from, MPI_Irecv, "MPI_Irecv"); }
-  void finish() { await_requests(requests_); }
-
- private:
-  template <class Start>
-  void post(const Tensor& tensor, Rank peer, Start start, const char* name) {
-    for (Bytes done = 0; done < tensor.bytes(); done += kLongestMessage) {
-      const int bytes = static_cast<int>(std::min(tensor.bytes() - done, kLongestMessage));
-      check_mpi(start(tensor.as<std::byte>() + done, bytes, MPI_BYTE, peer, 0, ranks_, &requests_.emplace_back()),
-                name);
-    }
-  }
-
-  MPI_Comm ranks_;
-  std::vector<MPI_Request> requests_;
-};
-
-Communicator::Communicator(const Group& group, Rank rank) : size_(group.size), index_(group.index_of(rank)) {
+Communicator::Communicator(const Group& group, Rank rank, const MpiCommunicator* world)
+    : size_(group.size), index_(group.index_of(rank)) {
   if (size_ == 1) return;
+  if (world == nullptr) throw std::logic_error("a group of several ranks in a job of one");
   std::vector<int> members(size_);
   for (Rank index = 0; index < size_; ++index) members[index] = group.member(index);
-  MPI_Group world{};
-  MPI_Group chosen{};
-  MPI_Comm ranks{};
-  constexpr int kTagApartFromTheJobs = 1;
-  check_mpi(MPI_Comm_group(MPI_COMM_WORLD, &world), "MPI_Comm_group");
-  check_mpi(MPI_Group_incl(world, size_, members.data(), &chosen), "MPI_Group_incl");
-  check_mpi(MPI_Comm_create_group(MPI_COMM_WORLD, chosen, kTagApartFromTheJobs, &ranks), "MPI_Comm_create_group");
-  MPI_Comm_set_errhandler(ranks, MPI_ERRORS_RETURN);
-  MPI_Group_free(&chosen);
-  MPI_Group_free(&world);
-  handle_ = MPI_Comm_c2f(ranks);
-}
-
-Communicator::~Communicator() {
-  if (size_ == 1) return;
-  MPI_Comm ranks = MPI_Comm_f2c(handle_);
-  MPI_Comm_free(&ranks);
-}
-
-std::string describe_mpi() {
-  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
-  int length = 0;
-  MPI_Get_library_version(text.data(), &length);
-  return {text.data(), std::strcspn(text.data(), ",\n")};
+  members_ = world->subset(members);
 }
 
 void Communicator::swap_parts(const Parts& outgoing, const Parts& incoming) const {
@@ -85,17 +33,17 @@ void Communicator::swap_parts(const Parts& outgoing, const Parts& incoming) cons
       std::memmove(incoming[index_].data, own.data, own.bytes());
   };
   if (size_ == 1) return keep_own();
-  Messages messages(*this);
+  const auto messages = members_->messages();
   for (Rank distance = 1; distance < size_; ++distance) {
     const Rank peer = (index_ + distance) % size_;
-    messages.send(outgoing[peer], peer);
+    messages->send(outgoing[peer].data, outgoing[peer].bytes(), peer);
   }
   keep_own();
   for (Rank distance = 1; distance < size_; ++distance) {
     const Rank peer = (index_ + size_ - distance) % size_;
-    messages.receive(incoming[peer], peer);
+    messages->receive(incoming[peer].data, incoming[peer].bytes(), peer);
   }
-  messages.finish();
+  messages->finish();
 }
 
 void Communicator::reduce_parts(const Parts& outgoing, const Tensor& result, bool maximum) {
@@ -106,46 +54,27 @@ void Communicator::reduce_parts(const Parts& outgoing, const Tensor& result, boo
     return tensor.slice(first, std::min(piece, tensor.elements - first));
   };
   // All pieces are offered at once, so each peer takes them at its own pace.
-  Messages offered(*this);
+  const auto offered = members_->messages();
   for (Rank peer = 0; peer < size_; ++peer) {
     for (Count first = 0; peer != index_ && first < outgoing[peer].elements; first += piece) {
-      offered.send(piece_of(outgoing[peer], first), peer);
+      const Tensor part = piece_of(outgoing[peer], first);
+      offered->send(part.data, part.bytes(), peer);
     }
   }
   scratch_.resize(std::max<Bytes>(std::ssize(scratch_), size_ * std::min(piece, own.elements) * size_of(own.dtype)));
   Parts terms(size_);
   for (Count first = 0; first < own.elements; first += piece) {
     const Tensor mine = piece_of(own, first);
-    Messages wanted(*this);
+    const auto wanted = members_->messages();
     for (Rank peer = 0; peer < size_; ++peer) {
       terms[peer] = peer == index_ ? mine : Tensor{scratch_.data() + peer * mine.bytes(), own.dtype, mine.elements};
-      if (peer != index_) wanted.receive(terms[peer], peer);
+      if (peer != index_) wanted->receive(terms[peer].data, mine.bytes(), peer);
     }
-    wanted.finish();
+    wanted->finish();
     reduce_terms(terms, piece_of(result, first), maximum);
   }
-  offered.finish();
+  offered->finish();
 }
-
-#else
-
-Communicator::Communicator(const Group& group, Rank rank) : size_(group.size), index_(group.index_of(rank)) {
-  if (size_ > 1) throw std::runtime_error("this worker was built without MPI");
-}
-
-Communicator::~Communicator() = default;
-
-std::string describe_mpi() { return "none"; }
-
-void Communicator::swap_parts(const Parts& outgoing, const Parts& incoming) const {
-  std::memmove(incoming[0].data, outgoing[0].data, outgoing[0].bytes());
-}
-
-void Communicator::reduce_parts(const Parts& outgoing, const Tensor& result, bool /*maximum*/) {
-  swap_parts(outgoing, {result});
-}
-
-#endif
 
 Communicator::Parts Communicator::split(const Tensor& whole, const std::vector<Count>& sizes) const {
   Parts parts;

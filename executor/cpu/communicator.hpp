@@ -6,26 +6,23 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
+#include <memory>
 #include <vector>
 
 #include "executor/backend.hpp"
+#include "executor/mpi.hpp"
 
 namespace rankcast {
 
 class Communicator {
  public:
-  /// Blocks until every member has made its own.
-  Communicator(const Group& group, Rank rank);
-  Communicator(const Communicator&) = delete;
-  Communicator& operator=(const Communicator&) = delete;
-  ~Communicator();
+  /// Blocks until every member has made its own. A group of one needs no `world`.
+  Communicator(const Group& group, Rank rank, const MpiCommunicator* world);
 
   /// Blocks; one at a time.
   void run(const Exchange& exchange);
 
  private:
-  class Messages;
   /// A tensor for each member.
   using Parts = std::vector<Tensor>;
 
@@ -36,11 +33,8 @@ class Communicator {
   void all_reduce(const Exchange& exchange);
 
   Rank size_, index_;
-  int handle_ = 0;  // MPI's integer handle; unused in a group of one
+  std::unique_ptr<MpiCommunicator> members_;  // null in a group of one
   std::vector<std::byte> scratch_;
 };
-
-/// "Open MPI v4.1.4", or "none".
-std::string describe_mpi();
 
 }  // namespace rankcast

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "executor/cpu/communicator.hpp"
+#include "executor/cpu/openblas.hpp"
 #include "executor/cpu/thread_streams.hpp"
 #include "executor/job.hpp"
 #include "executor/kernels/host.hpp"
@@ -42,14 +43,15 @@ std::string processor_name() {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(Rank rank, int threads) : rank_(rank), threads_(threads) {}
+  CpuBackend(const Job& job, int threads) : rank_(job.rank()), world_(job.mpi()), threads_(threads) {}
 
   [[nodiscard]] Value describe() const override {
     return Value::object({{"backend", "cpu"},
                           {"device", processor_name()},
                           {"threads", threads_},
                           {"warnings", Value::list_of(blas_warnings())},
-                          {"libraries", Value::object({{"blas", describe_blas()}, {"mpi", describe_mpi()}})}});
+                          {"libraries", Value::object({{"blas", describe_blas()},
+                                                       {"mpi", world_ != nullptr ? world_->library() : "none"}})}});
   }
 
   [[nodiscard]] ProcessMemory memory() override {
@@ -67,7 +69,7 @@ class CpuBackend final : public Backend {
 
   void launch(Stream stream, Launch launch) override {
     std::optional<HostKernels>& kernels = kernels_[index_of(stream)];
-    if (!kernels) kernels.emplace(threads_);
+    if (!kernels) kernels.emplace(threads_, openblas_matmul());
     streams_.run(stream, [&kernels, queued = std::move(launch)] { kernels->run(queued); });
   }
 
@@ -79,7 +81,7 @@ class CpuBackend final : public Backend {
 
   void connect(const Group& group) override {
     if (find_communicator(group) != nullptr) return;
-    communicators_.emplace_back(std::piecewise_construct, std::tuple(group), std::tuple(group, rank_));
+    communicators_.emplace_back(std::piecewise_construct, std::tuple(group), std::tuple(group, rank_, world_));
   }
 
   void exchange(Stream stream, Exchange exchange) override {
@@ -108,6 +110,7 @@ class CpuBackend final : public Backend {
   }
 
   Rank rank_;
+  const MpiCommunicator* world_;
   int threads_;
   std::array<std::optional<PagePool>, kTierCount> pools_;
   std::array<std::optional<HostKernels>, kStreamCount> kernels_;
@@ -118,7 +121,7 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_cpu_backend(Job& job, const BackendOptions& options) {
-  return std::make_unique<CpuBackend>(job.rank(), options.threads);
+  return std::make_unique<CpuBackend>(job, options.threads);
 }
 
 }  // namespace rankcast

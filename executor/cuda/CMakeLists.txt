@@ -1,5 +1,5 @@
 option(RANKCAST_CUDA "Build the CUDA worker, if the CUDA toolkit and NCCL are found" ON)
-if(NOT RANKCAST_CUDA OR NOT TARGET rankcast_kernels)
+if(NOT RANKCAST_CUDA)
   return()
 endif()
 

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "executor/cuda/status.hpp"
+#include "model/error.hpp"
 
 namespace rankcast::cuda {
 namespace {
@@ -31,14 +32,18 @@ int select_gpu(const Job& job) {
   int driver = 0, count = 0;
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) refuse("no NVIDIA driver is installed");
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    if (status == cudaErrorNoDevice) refuse("the driver shows no GPU; see nvidia-smi and CUDA_VISIBLE_DEVICES");
     refuse(fmt::format("{} (the driver has CUDA {}, this build {})", cudaGetErrorString(status), cuda_version(driver),
                        cuda_version(CUDART_VERSION)));
   }
-  // A scheduler may show each rank only its own GPU. If they all see the same one, NCCL says so.
-  if (count != 1 && job.local_size() > count) {
-    refuse(fmt::format("{} ranks on this machine need a GPU each, and it has {}", job.local_size(), count));
+  // Between ranks that see only their own GPU, NCCL fails or goes through the host, which would be timed as NVLink.
+  if (job.local_size() > count) {
+    throw InputError({.problem = fmt::format("each of this machine's {} ranks must see all their GPUs, and one sees {}",
+                                             job.local_size(), count),
+                      .remedy = "Start one rank for each GPU, and do not bind GPUs to tasks: under Slurm, use "
+                                "--gpus-per-node and --gpu-bind=none in place of --gpus-per-task"});
   }
-  const int device = count == 1 ? 0 : job.local_rank();
+  const int device = job.local_rank();
   const cudaDeviceProp properties = properties_of(device);
   if (properties.major < 8) {
     refuse(fmt::format("{} has compute capability {}.{}, and 8.0 is needed", properties.name, properties.major,

@@ -1,12 +1,8 @@
 # The headers here are the arithmetic of every backend. The library runs it on the host, which every backend needs for
 # offloaded steps.
 find_package(OpenMP QUIET COMPONENTS CXX)
-if(NOT TARGET rankcast_openblas)
-  return()
-endif()
-
 add_library(rankcast_kernels STATIC arguments.cpp cpu_device.cpp host.cpp)
-target_link_libraries(rankcast_kernels PUBLIC rankcast_executor PRIVATE rankcast_openblas rankcast_warnings)
+target_link_libraries(rankcast_kernels PUBLIC rankcast_executor PRIVATE rankcast_warnings)
 # Optimised in every build type, or tests that train would crawl. Vectors are passed only to functions that are
 # inlined, so their calling convention does not matter.
 target_compile_options(rankcast_kernels PRIVATE -O2 -fno-math-errno -Wno-psabi)

@@ -1,6 +1,6 @@
 #include "executor/kernels/cpu_device.hpp"
 
-#include <cblas.h>
+#include <stdexcept>
 
 namespace rankcast::kernels {
 namespace {
@@ -40,14 +40,6 @@ Product share_of(const Product& product, Count part, Count parts) {
                                : block_of(product, 0, product.m, part * size, size);
 }
 
-void multiply_fp32(const Product& p) {
-  const auto narrow = [](Count size) { return static_cast<blasint>(size); };
-  const auto floats = [](const Matrix& matrix) { return static_cast<float*>(matrix.values.data); };
-  cblas_sgemm(CblasRowMajor, p.a.transposed ? CblasTrans : CblasNoTrans, p.b.transposed ? CblasTrans : CblasNoTrans,
-              narrow(p.m), narrow(p.n), narrow(p.k), 1, floats(p.a), narrow(p.a.row_stride), floats(p.b),
-              narrow(p.b.row_stride), p.accumulate ? 1 : 0, floats(p.c), narrow(p.c.row_stride));
-}
-
 }  // namespace
 
 bool has_avx2() {
@@ -66,10 +58,8 @@ void store_partial(const float* lanes, int count, Floats to) {
   for (int lane = 0; lane < count; ++lane) to.set(lane, lanes[lane]);
 }
 
-CpuDevice::CpuDevice(int threads) : threads_(larger(threads, 1)), staging_(static_cast<std::size_t>(threads_)) {
-  // Products are split among this device's own threads: two pools would each spin while the other works.
-  openblas_set_num_threads(1);
-}
+CpuDevice::CpuDevice(int threads, HostMatmul matmul)
+    : threads_(larger(threads, 1)), multiply_fp32_(matmul), staging_(static_cast<std::size_t>(threads_)) {}
 
 void CpuDevice::in_parallel(int parts, const std::function<void(int)>& work) {
   if (parts == 1) return work(0);
@@ -87,6 +77,7 @@ void* CpuDevice::scratch(Bytes bytes) {
 }
 
 void CpuDevice::multiply(const Product& product) {
+  if (multiply_fp32_ == nullptr) throw std::invalid_argument("this backend has no matmul on the host");
   const Count flops = 2 * product.batch * product.m * product.n * product.k;
   const auto parts = static_cast<int>(smaller<Count>(threads_, ceil_div(flops, kLeastFlopsPerThread)));
   const Count shared_out = product.batch - product.batch % parts;
@@ -126,7 +117,7 @@ void CpuDevice::multiply_tile(const Product& tile, float* staging) const {
     wide.b = staged(tile.b, wide.k, tile.n, kTileRows * kTileDepth);
     convert(from_corner(tile.a, 0, depth), wide.a, tile.m, wide.k);
     convert(from_corner(tile.b, depth, 0), wide.b, wide.k, tile.n);
-    multiply_fp32(wide);
+    multiply_fp32_(wide);
     wide.accumulate = true;
   }
   if (tile.c.values.bf16) convert(wide.c, tile.c, tile.m, tile.n);
@@ -134,7 +125,7 @@ void CpuDevice::multiply_tile(const Product& tile, float* staging) const {
 
 void CpuDevice::multiply_block(const Product& block, std::vector<float>& staging) const {
   if (block.m == 0) return;
-  if (!block.a.values.bf16) return multiply_fp32(block);
+  if (!block.a.values.bf16) return multiply_fp32_(block);
   for (Count row = 0; row < block.m; row += kTileRows) {
     for (Count column = 0; column < block.n; column += kTileColumns) {
       multiply_tile(block_of(block, row, kTileRows, column, kTileColumns), staging.data());

@@ -4,19 +4,20 @@
 #include <vector>
 
 #include "executor/kernels/cpu_pack.hpp"
+#include "executor/kernels/host.hpp"
 
 namespace rankcast::kernels {
 
 /// With fused multiply-add.
 bool has_avx2();
 
-/// The CPU's Device (device.hpp): OpenMP threads, vector instructions chosen at run time, and OpenBLAS.
+/// The CPU's Device (device.hpp): OpenMP threads, vector instructions chosen at run time, and a BLAS's matmul.
 class CpuDevice {
  public:
   /// A tile of scores fits in the caches.
   static constexpr Tuning kTuning{.attention_queries = 128, .attention_scores = 1 << 19, .scanning_threads = 1};
 
-  explicit CpuDevice(int threads);
+  CpuDevice(int threads, HostMatmul matmul);
 
   template <class Body>
   void scalars(Count count, Body body) {
@@ -79,6 +80,7 @@ class CpuDevice {
   void multiply_block(const Product& block, std::vector<float>& staging) const;
 
   int threads_;
+  HostMatmul multiply_fp32_;
   bool wide_ = has_avx2();
   std::vector<float> scratch_;
   std::vector<std::vector<float>> staging_;  // for each thread, fp32 copies of bf16 tiles

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
-#include <vector>
 
 #include "executor/launch.hpp"
 
@@ -10,13 +8,18 @@ namespace rankcast {
 
 namespace kernels {
 class CpuDevice;
-}
+struct Product;
+}  // namespace kernels
+
+/// One fp32 matmul, on the calling thread.
+using HostMatmul = void (*)(const kernels::Product&);
 
 /// Runs kernels on host memory, before the call returns. It owns a few MiB of scratch memory, so each thread that
 /// launches needs its own. Results are the same on every run with the same number of threads.
 class HostKernels {
  public:
-  explicit HostKernels(int threads);
+  /// Offloaded steps have no matmuls, so a GPU's backend needs no BLAS on the host.
+  explicit HostKernels(int threads, HostMatmul matmul = nullptr);
   HostKernels(HostKernels&& other) noexcept;
   HostKernels& operator=(HostKernels&& other) noexcept;
   ~HostKernels();
@@ -27,10 +30,5 @@ class HostKernels {
  private:
   std::unique_ptr<kernels::CpuDevice> device_;
 };
-
-/// "OpenBLAS 0.3.21 ... Zen ...": its version, and the processor that it chose its kernels for.
-std::string describe_blas();
-/// On a processor newer than itself, OpenBLAS falls back to kernels from 2004. Then this says what to do.
-std::vector<std::string> blas_warnings();
 
 }  // namespace rankcast

@@ -1,7 +1,3 @@
-if(NOT TARGET rankcast_self_check)
-  return()
-endif()
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(rankcast_worker_main STATIC ${sources})
 target_link_libraries(rankcast_worker_main PUBLIC rankcast_executor PRIVATE rankcast_benchmarks rankcast_self_check rankcast_warnings)

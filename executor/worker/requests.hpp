@@ -19,7 +19,8 @@ struct Worker {
   void announce(const Value& event) const;
 };
 
-/// {"scenario", "options"} -> {"measurement"}, or on every rank {"shortage"} if any rank's plan does not fit.
+/// {"scenario", "options"} -> {"measurement", "warnings"}, or on every rank {"shortage"} if any rank's plan does not
+/// fit.
 Value serve_training(const Worker& worker, const Value& request);
 
 /// {"probes", "seconds", "pace", "nvme_path"} -> {}. The times are announced as they are taken.

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "executor/disk_file.hpp"
 #include "executor/training.hpp"
 #include "executor/weights.hpp"
 #include "executor/worker/requests.hpp"
@@ -28,9 +29,6 @@ std::optional<Shortage> shortage_of(const Worker& worker, const Program& program
 Value serve_training(const Worker& worker, const Value& request) {
   const Scenario scenario = resolve_scenario({.keys = request.at("scenario")}).scenario;
   const TrainingOptions options = training_options_from(request.at("options"));
-  if (scenario.gpus != worker.job.size()) {
-    throw std::runtime_error(fmt::format("the plan has {} ranks, but MPI joined {}", scenario.gpus, worker.job.size()));
-  }
   const Program program = lower_rank(scenario, worker.job.rank());
 
   worker.status.report("checking that the plan fits", true);
@@ -54,7 +52,9 @@ Value serve_training(const Worker& worker, const Value& request) {
     stage = "after the last step";
     dump_training(interpreter, worker.backend, worker.job, scenario, options);
   }
-  return Value::object({{"measurement", to_value(measurement)}});
+  Value answer = Value::object({{"measurement", to_value(measurement)}});
+  if (footprint_of(program).nvme > 0) answer["warnings"] = Value::list_of(drive_warnings(scenario.nvme_path));
+  return answer;
 }
 
 }  // namespace rankcast

@@ -36,18 +36,18 @@ int threads_for(const Value& request, const Job& job) {
   return std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / job.local_size(), 1, usable_cores());
 }
 
-/// No figure from an accelerator is reported unless its kernels have just been seen to work. Returns the
-/// backend's warnings.
-Value check_backend(const Worker& worker) {
-  if (worker.backend.memory().device_is_host) return worker.backend.describe().at("warnings");
+/// No figure from an accelerator is reported unless its kernels have just been seen to work.
+void check_backend(const Worker& worker) {
+  if (worker.backend.memory().device_is_host) return;
   worker.status.report("the self-check");
   const Value report = self_check(worker.backend, worker.job, true);
   for (const Value& check : report.at("checks").items()) {
     if (check.at("passed").as_bool()) continue;
-    throw std::runtime_error(
-        fmt::format("{} failed its self-check; see rankcast run --self-check", check.at("name").as_text()));
+    const Value& failure = check.at("failure");
+    throw std::runtime_error(fmt::format("{} failed its self-check{}; see rankcast run --self-check",
+                                         check.at("name").as_text(),
+                                         failure.is_text() ? fmt::format(" ({})", failure.as_text()) : ""));
   }
-  return report.at("warnings");
 }
 
 Value serve_request(const Worker& worker, const Value& request) {
@@ -56,12 +56,16 @@ Value serve_request(const Worker& worker, const Value& request) {
     worker.status.report("the self-check");
     return self_check(worker.backend, worker.job, false);
   }
-  const Value warnings = check_backend(worker);
+  check_backend(worker);
+  worker.backend.start_measuring();
   Value answer;
   if (kind == "train") answer = serve_training(worker, request);
   if (kind == "probe") answer = serve_probes(worker, request);
   if (answer.is_null()) throw std::runtime_error(fmt::format("this worker knows no request '{}'", kind));
-  if (!warnings.items().empty()) answer["warnings"] = warnings;
+  Value warnings = Value::list(answer.at("warnings").items());
+  const Value description = worker.backend.describe();
+  for (const Value& warning : description.at("warnings").items()) warnings.push_back(warning);
+  answer["warnings"] = warnings;
   return answer;
 }
 
@@ -96,7 +100,7 @@ int worker_main(int argc, char** argv, BackendFactory make_backend) {
     status.emplace(folder, launched_rank().rank);
     const Value request = read_request(folder);
     status->report("joining the job", true);
-    job.emplace();
+    job.emplace(request.at("mpi_module").as_text());
     status->report("starting the backend");
     backend = make_backend(*job, {threads_for(request, *job)});
     const Worker worker{*job, *backend, *status, folder};

@@ -22,6 +22,12 @@ rankcast_test(cuda_stand_in rankcast_cuda_stand_in rankcast_api)
 add_dependencies(test_cuda_stand_in rankcast_stand_in_worker rankcast_workers)
 target_compile_definitions(test_cuda_stand_in PRIVATE RANKCAST_STAND_IN_WORKERS="${workers}"
                            RANKCAST_REAL_WORKERS="${PROJECT_BINARY_DIR}/libexec/rankcast")
+if(TARGET rankcast_mpi)
+  add_dependencies(rankcast_stand_in_worker rankcast_mpi)
+  add_custom_command(TARGET rankcast_stand_in_worker POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
+                     $<TARGET_FILE:rankcast_mpi> ${workers}/$<TARGET_FILE_NAME:rankcast_mpi>)
+  target_compile_definitions(test_cuda_stand_in PRIVATE RANKCAST_MPI)
+endif()
 
 # Kernels report each access to the stand-in, unless a real sanitizer has taken the compiler's hooks.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_RELEASE}" MATCHES "-fsanitize")

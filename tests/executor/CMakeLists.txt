@@ -4,8 +4,7 @@ endif()
 
 rankcast_test(executor rankcast_cpu rankcast_api)
 
-get_target_property(definitions rankcast_executor INTERFACE_COMPILE_DEFINITIONS)
-if("RANKCAST_MPI" IN_LIST definitions)
+if(TARGET rankcast_mpi)
   add_subdirectory(proof)
   rankcast_pytest(run)
 endif()

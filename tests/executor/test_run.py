@@ -88,6 +88,37 @@ def test_joins_a_launcher(rankcast, job):
     assert json.loads(done.stdout)["loss"] == rankcast.json("run", *job, "--steps", "2", "--gpus", "2")["loss"]
 
 
+@pytest.mark.parametrize(
+    "words",
+    [["run", "--self-check"], ["run", "--model", "tiny-llama"], ["calibrate", "--only", "system", "-o", "p.json"]],
+)
+def test_refuses_a_launcher_whose_ranks_mpi_does_not_find(rankcast, words):
+    slurm = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "16"}
+    error = rankcast(*words, "--gpus", 16, env=os.environ | LOCAL_MPI | slurm, status=2).stderr
+    assert all(part in " ".join(error.split()) for part in ("rank 0 of 16", "rank 0 of 1.", "--mpi=pmix"))
+    assert not (rankcast.folder / "p.json").exists()
+
+
+def test_passes_over_the_mpirun_of_another_mpi(rankcast):
+    other = rankcast.folder / "mpirun"
+    other.write_text('#!/bin/sh\n[ "$1" = --version ] && echo "HYDRA build details:"\n')
+    other.chmod(0o755)
+    first = os.environ | {"PATH": f"{rankcast.folder}:{os.environ['PATH']}"}
+    assert rankcast.json("run", "--self-check", env=first)["gpus"] == 2
+
+    only = os.environ | {"PATH": str(rankcast.folder)}
+    assert rankcast.json("run", "--self-check", env=only)["gpus"] == 1
+    assert "Open MPI's mpirun" in rankcast("run", "--self-check", "--gpus", 2, env=only, status=2).stderr
+
+
+def test_a_folder_in_memory_is_not_taken_for_a_drive(rankcast, job, tiny_model):
+    probing = ["calibrate", "--only", "nvme", "--gpus", 1, "--seconds", 0.1]
+    training = ["run", *job, "--steps", 2, "--zero-stage", 3, "--offload-optimizer", "nvme"]
+    for words in (probing, [*training, "--model", tiny_model | {"vocab_size": 8192}]):
+        warnings = rankcast.json(*words, "--nvme-path", "/dev/shm")["warnings"]
+        assert any("/dev/shm is in memory" in warning for warning in warnings)
+
+
 def test_process_peak_follows_the_tensors(rankcast, tiny_model):
     model = tiny_model | {"hidden_size": 512, "intermediate_size": 1408, "num_hidden_layers": 6, "vocab_size": 16000}
     run = rankcast.json(

@@ -1,3 +1,3 @@
-if(TARGET rankcast_kernels)
-  rankcast_test(kernels rankcast_kernels rankcast_self_check)
+if(TARGET rankcast_cpu)
+  rankcast_test(kernels rankcast_cpu rankcast_self_check)
 endif()

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "executor/kernels/host.hpp"
+#include "executor/cpu/openblas.hpp"
 #include "executor/self_check/case_list.hpp"
 
 namespace rankcast::checks {
@@ -15,7 +15,7 @@ inline std::vector<Array> host_run(const Kernel& kernel, std::vector<Array> oper
     memory.push_back(encode(array.values, array.dtype));
     launch.operands.push_back({array.present ? memory.back().data() : nullptr, array.dtype, std::ssize(array.values)});
   }
-  HostKernels(threads).run(launch);
+  HostKernels(threads, openblas_matmul()).run(launch);
   for (std::size_t i = 0; i < operands.size(); ++i) operands[i].values = decode(memory[i], operands[i].dtype);
   return operands;
 }

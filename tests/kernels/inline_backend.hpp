@@ -4,14 +4,14 @@
 #include <cstring>
 
 #include "executor/backend.hpp"
-#include "executor/kernels/host.hpp"
+#include "executor/cpu/openblas.hpp"
 
 namespace rankcast {
 
 /// Does everything at once on the calling thread, and lets a test spoil a kernel's result.
 class InlineBackend : public Backend {
  public:
-  explicit InlineBackend(int threads) : kernels_(threads) {}
+  explicit InlineBackend(int threads) : kernels_(threads, openblas_matmul()) {}
 
   std::function<void(const Launch&)> after_launch = [](const Launch&) {};
 

@@ -27,7 +27,7 @@ namespace {
 constexpr float kRevealingEpsilon = 1e-2F;
 
 struct Ranks {
-  Job job;
+  Job job{RANKCAST_MPI_MODULE};
   HostileBackend backend{job};
 };
 

@@ -1,0 +1,27 @@
+option(RANKCAST_MPI "Run jobs of several ranks, if MPI is found" ON)
+if(RANKCAST_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET COMPONENTS CXX)
+endif()
+if(NOT RANKCAST_MPI OR NOT MPI_CXX_FOUND)
+  message(STATUS "No MPI: workers will run one rank only")
+  return()
+endif()
+
+# The module's name tells the command which kind of mpirun can start it (api/worker_launch.cpp).
+include(CheckCXXSymbolExists)
+set(CMAKE_REQUIRED_LIBRARIES MPI::MPI_CXX)
+check_cxx_symbol_exists(OPEN_MPI mpi.h RANKCAST_OPEN_MPI)
+if(RANKCAST_OPEN_MPI)
+  set(family openmpi)
+else()
+  set(family mpich)
+endif()
+
+add_library(rankcast_mpi MODULE module.cpp)
+target_include_directories(rankcast_mpi PRIVATE $<TARGET_PROPERTY:rankcast_executor,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(rankcast_mpi PRIVATE MPI::MPI_CXX rankcast_warnings)
+set_target_properties(rankcast_mpi PROPERTIES PREFIX "" OUTPUT_NAME rankcast-${family} INSTALL_RPATH_USE_LINK_PATH ON
+                                              LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/rankcast)
+add_dependencies(rankcast_workers rankcast_mpi)
+install(TARGETS rankcast_mpi DESTINATION libexec/rankcast)
