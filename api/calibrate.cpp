@@ -12,6 +12,7 @@
 #include "api/worker_process.hpp"
 #include "calibrate/profile.hpp"
 #include "model/error.hpp"
+#include "model/machine_doubts.hpp"
 #include "model/machine_profile.hpp"
 #include "model/quantity.hpp"
 #include "model/suggest.hpp"
@@ -101,6 +102,7 @@ void name_and_save(Calibration& calibration, const CalibrationRequest& request) 
   if (stem.ends_with(".json")) stem.resize(stem.size() - 5);
   machine.name = !request.name.empty() ? request.name : !stem.empty() ? stem : "calibrated";
   check_machine(machine, "");
+  for (std::string& doubt : doubts_about(machine)) calibration.warnings.push_back(std::move(doubt));
   if (request.output.empty()) return;
   write_text_file(request.output, to_json(to_profile(machine), 2) + '\n');
   calibration.file = request.output;

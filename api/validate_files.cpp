@@ -51,17 +51,29 @@ ResolvedScenario resolve_measured(Value keys, ScenarioRequest base, const std::s
 }
 
 /// The name under which rankcast knows each column; empty for one that it does not know.
-std::vector<std::string_view> known_columns(const CsvTable& table, std::vector<std::string>& warnings) {
-  std::vector<std::string_view> known{"name", "scenario"};
+std::vector<std::string_view> known_columns(const CsvTable& table, UnknownColumns unknown,
+                                            std::vector<std::string>& warnings) {
+  std::vector<std::string_view> known{"name", "scenario", "note", "notes", "comment", "comments"};
   for (const ScenarioKey& key : scenario_keys()) known.push_back(key.name);
   for (const FigureColumn& figure : kFigureColumns) known.push_back(figure.name);
   std::vector<std::string_view> names;
   for (const std::string& column : table.columns) {
     const auto found = std::ranges::find_if(known, [&](std::string_view name) { return same_name(name, column); });
+    const auto is_filled = [place = names.size()](const CsvRow& row) { return !is_missing(row.cells[place]); };
+    if (found != known.end() && std::ranges::find(names, *found) != names.end()) {
+      throw InputError({table.file, shown(column), "", "two columns have this name", "Remove or rename one"});
+    }
     names.push_back(found == known.end() ? "" : *found);
-    if (found != known.end() || column.empty()) continue;
+    if (found != known.end() || column.empty() || std::ranges::none_of(table.rows, is_filled)) continue;
+    const std::string remedy =
+        suggestion(column, known, "`rankcast schema` lists the keys, and docs/validate.md the figures.");
+    if (unknown == UnknownColumns::refuse) {
+      throw InputError({table.file, shown(column), "",
+                        "this column is no scenario key or measured figure, so other jobs might be fitted than ran",
+                        remedy + " If it says nothing about the jobs, remove it or name it `notes`."});
+    }
     warnings.push_back(fmt::format("{}: the column {} is no scenario key or measured figure, and was left out. {}",
-                                   table.file, shown(column), suggestion(column, known, "See docs/validate.md")));
+                                   table.file, shown(column), remedy));
   }
   return names;
 }
@@ -89,7 +101,7 @@ MeasuredScenario read_row(const CsvTable& table, const CsvRow& row, const std::v
   Value run = Value::object();
   for (std::size_t column = 0; column < names.size(); ++column) {
     const std::string_view name = names[column];
-    if (row.cells[column].empty()) continue;
+    if (is_missing(row.cells[column])) continue;
     if (name == "name") measured.name = row.cells[column];
     if (name == "scenario") base.file = path_from(folder_of(table.file), row.cells[column]);
     if (const ScenarioKey* key = find_scenario_key(name)) keys[name] = key_cell(table, row, column, *key);
@@ -111,9 +123,9 @@ MeasuredScenario read_row(const CsvTable& table, const CsvRow& row, const std::v
   return measured;
 }
 
-std::vector<MeasuredScenario> read_table(const CsvTable& table, const ScenarioRequest& base) {
+std::vector<MeasuredScenario> read_table(const CsvTable& table, const ScenarioRequest& base, UnknownColumns unknown) {
   std::vector<std::string> warnings;
-  const std::vector<std::string_view> names = known_columns(table, warnings);
+  const std::vector<std::string_view> names = known_columns(table, unknown, warnings);
   std::vector<MeasuredScenario> rows;
   for (const CsvRow& row : table.rows) {
     std::vector<std::string>& own = rows.emplace_back(read_row(table, row, names, base)).resolved.warnings;
@@ -157,10 +169,11 @@ std::vector<MeasuredScenario> read_run_documents(std::string_view text, const st
 
 }  // namespace
 
-std::vector<MeasuredScenario> read_measurements(const std::string& path, const ScenarioRequest& base) {
+std::vector<MeasuredScenario> read_measurements(const std::string& path, const ScenarioRequest& base,
+                                                UnknownColumns unknown) {
   const std::string text = read_text_file(path);
   const bool is_json = trimmed(text).starts_with('{') || trimmed(text).starts_with('[');
-  auto measured = is_json ? read_run_documents(text, path, base) : read_table(parse_csv(text, path), base);
+  auto measured = is_json ? read_run_documents(text, path, base) : read_table(parse_csv(text, path), base, unknown);
   if (measured.empty()) throw InputError({.file = path, .problem = "it holds no run", .remedy = "Add one"});
   return measured;
 }

@@ -25,12 +25,7 @@ class RobustProblem {
       : unknowns_(unknowns), count_(residual_count), residuals_(&residuals) {}
 
   [[nodiscard]] double loss(std::span<const double> point) const {
-    double sum = 0;
-    for (const double residual : at(point)) sum += 2 * kRobustScale * kRobustScale * (softness(residual) - 1);
-    for (std::size_t j = 0; j < point.size(); ++j) {
-      sum += std::pow(unknowns_[j].stiffness * (point[j] - unknowns_[j].prior), 2);
-    }
-    return sum;
+    return robust_loss(at(point)) + prior_loss(unknowns_, point);
   }
 
   /// The normal equations of the reweighted problem.
@@ -91,6 +86,19 @@ class RobustProblem {
 };
 
 }  // namespace
+
+double robust_loss(std::span<const double> residuals) {
+  double sum = 0;
+  for (const double residual : residuals) sum += 2 * kRobustScale * kRobustScale * (softness(residual) - 1);
+  return sum;
+}
+
+double prior_loss(std::span<const Unknown> unknowns, std::span<const double> point) {
+  double sum = 0;
+  for (std::size_t j = 0; j < point.size(); ++j)
+    sum += std::pow(unknowns[j].stiffness * (point[j] - unknowns[j].prior), 2);
+  return sum;
+}
 
 Solution solve_least_squares(std::span<const Unknown> unknowns, std::vector<double> start, std::size_t residual_count,
                              const Residuals& residuals) {

@@ -24,6 +24,10 @@ struct Solution {
   double loss = 0;
 };
 
+/// The two sums above.
+double robust_loss(std::span<const double> residuals);
+double prior_loss(std::span<const Unknown> unknowns, std::span<const double> point);
+
 Solution solve_least_squares(std::span<const Unknown> unknowns, std::vector<double> start, std::size_t residual_count,
                              const Residuals& residuals);
 

@@ -1,151 +1,156 @@
-// A simulation is slow beside a step of least squares. So each round simulates every run around the current constants,
-// and solves the linear problem of those slopes. Unknowns are logarithms of factors, which a prior holds near zero.
+// Step times have plateaus: a network that hides behind compute can be halved without any effect, and then takes over.
+// A descent from the profile never finds that, and blames what it can feel. So where runs are far off, each part of
+// the machine is in turn suspected of being anything that real machines are, and the explanations are compared.
 #include "calibrate/run_fit.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <memory>
 #include <optional>
-#include <set>
+#include <tuple>
 #include <utility>
 
-#include "calibrate/least_squares.hpp"
+#include "calibrate/run_problem.hpp"
 #include "model/machine_profile.hpp"
-#include "plan/lower.hpp"
-#include "simulator/parallel.hpp"
-#include "simulator/simulate.hpp"
 
 namespace rankcast {
 namespace {
 
-constexpr int kRunFitRounds = 3;
-constexpr double kProbeStep = 0.1;
 constexpr double kNegligibleSlope = 0.005;
+constexpr double kFarOff = 0.1;     // a run's residual that calls for suspects
+constexpr double kRunNoise = 0.04;  // residuals that do not tell explanations apart
+constexpr double kFreeStiffness = 0.02;
+constexpr double kScanStep = 0.5;
+constexpr double kOtherExplanation = 0.4;  // the logarithm of a factor on a suspect's constants
+constexpr double kLeastEfficiencyOfNetwork = 0.55;
 
-struct Tunable {
-  std::string_view key;
-  double RuntimeProfile::* host_cost = nullptr;  // null for a machine's figure
-  double stiffness = 0;                          // the relative error of one run that weighs as much as a factor of e
-};
+constexpr std::array<std::string_view, 7> kSuspectNames{"the slowdown under overlap",
+                                                        "the host's Python",
+                                                        "matmuls",
+                                                        "the links between GPUs",
+                                                        "the network",
+                                                        "Adam on the CPU",
+                                                        "NVMe"};
 
-// Host costs differ severalfold between CPUs and versions; hardware rates differ by tens of percent.
-constexpr std::array<Tunable, 11> kTunables{{
-    {"launch_us", &RuntimeProfile::launch_us, 0.1},
-    {"library_launch_us", &RuntimeProfile::library_launch_us, 0.1},
-    {"collective_us", &RuntimeProfile::collective_us, 0.1},
-    {"megatron_dispatch_us", &RuntimeProfile::megatron_dispatch_us, 0.1},
-    {"shard_hook_us", &RuntimeProfile::shard_hook_us, 0.1},
-    {"fsdp_hook_us", &RuntimeProfile::fsdp_hook_us, 0.1},
-    {"driver_us_per_gib", &RuntimeProfile::driver_us_per_gib, 0.1},
-    {"overlap.compute_slowdown", nullptr, 0.5},
-    {"matmul.16bit.sustained", nullptr, 0.15},
-    {"gpu_link.efficiency", nullptr, 0.3},
-    {"network.efficiency", nullptr, 0.15},
-}};
-constexpr std::size_t kTunablesOfAllMachines = 8;  // the first ones
+struct Explanation {
+  Suspect suspect = Suspect::none;  // none: every constant is near the profile's
+  std::vector<Unknown> unknowns;
+  RunSolution solution;
 
-/// A machine and its runtime, with their constants open to change.
-struct Tuning {
-  explicit Tuning(Machine tuned) : machine(std::move(tuned)) {}
-
-  Machine machine;
-  RuntimeProfile runtime = runtime_profile(Runtime::torch, machine.runtimes);
-  Figures figures{machine};
-
-  double& operator[](const Tunable& tunable) {
-    return tunable.host_cost != nullptr ? runtime.*tunable.host_cost : *figures.at(tunable.key).real;
+  [[nodiscard]] double misfit() const { return robust_loss(solution.residuals); }
+  [[nodiscard]] bool depends_on(std::size_t index) const {
+    return std::ranges::any_of(solution.slopes,
+                               [&](const auto& slopes) { return std::abs(slopes[index]) > kNegligibleSlope; });
   }
 };
 
-/// The logarithm of predicted over measured time, and how it changes with each unknown.
-struct LinearRun {
-  double residual = 0;
-  std::vector<double> slopes;
-};
-
-LinearRun linearise_run(const TimedRun& run, std::span<const double> point, bool with_slopes) {
-  const auto tuning = std::make_shared<Tuning>(*run.scenario.machine);
-  Scenario scenario = run.scenario;
-  scenario.machine = {tuning, &tuning->machine};
-  const Plan plan = lower(scenario, RankDetail::heaviest);
-  const auto residual = [&] {
-    return std::log(to_seconds(simulate(plan, scenario, {.runtime = tuning->runtime}).step_time) / run.step_seconds);
-  };
-  for (std::size_t index = 0; index < point.size(); ++index) (*tuning)[kTunables[index]] *= std::exp(point[index]);
-  LinearRun linear{residual(), {}};
-  for (std::size_t index = 0; with_slopes && index < point.size(); ++index) {
-    double& constant = (*tuning)[kTunables[index]];
-    const double kept = std::exchange(constant, constant * std::exp(kProbeStep));
-    linear.slopes.push_back((residual() - linear.residual) / kProbeStep);
-    constant = kept;
+/// Nothing where no value of the suspect's constants lessens the misfit.
+std::optional<Explanation> explain_by(Suspect suspect, const RunProblem& problem, double misfit_before) {
+  const std::vector<Unknown>& unknowns = problem.unknowns();
+  std::vector<RunPoint> points;
+  for (const double direction : {-1.0, 1.0}) {
+    RunPoint last(unknowns.size());
+    for (RunPoint point = last;; last = point) {
+      for (std::size_t index = 0; index < point.size(); ++index) {
+        if (problem.tunables()[index].suspect != suspect) continue;
+        point[index] = std::clamp(last[index] + direction * kScanStep, unknowns[index].lowest, unknowns[index].highest);
+      }
+      if (point == last) break;
+      points.push_back(point);
+    }
   }
-  return linear;
+  Explanation explanation{suspect, unknowns};
+  for (std::size_t index = 0; index < unknowns.size(); ++index) {
+    if (problem.tunables()[index].suspect == suspect) explanation.unknowns[index].stiffness = kFreeStiffness;
+  }
+  const auto residuals = problem.residuals_at(points);
+  const RunPoint* start = nullptr;
+  double least = 0.9 * misfit_before;
+  for (std::size_t at = 0; at < points.size(); ++at) {
+    const double loss = robust_loss(residuals[at]) + 0.01 * prior_loss(explanation.unknowns, points[at]);
+    if (loss < least) std::tie(least, start) = std::pair(loss, &points[at]);
+  }
+  if (start == nullptr) return std::nullopt;
+  for (std::size_t index = 0; index < unknowns.size(); ++index) explanation.unknowns[index].prior = (*start)[index];
+  explanation.solution = problem.descend(explanation.unknowns);
+  return explanation;
 }
 
-struct LinearFit {
-  std::span<const TimedRun> runs;
-  std::vector<double> centre;
-  std::vector<LinearRun> linear = std::vector<LinearRun>(runs.size());
-
-  void simulate_all(bool with_slopes) {
-    for_each_index(runs.size(), 0,
-                   [&](std::size_t run) { linear[run] = linearise_run(runs[run], centre, with_slopes); });
+/// Those that fit the runs about as well as the best one does: the plain one first, then the better before the worse.
+std::vector<Explanation> good_explanations(const RunProblem& problem, const std::vector<double>& before,
+                                           bool one_machine) {
+  std::vector<Explanation> all{{Suspect::none, problem.unknowns(), problem.descend(problem.unknowns())}};
+  const bool far_off = std::ranges::any_of(before, [](double residual) { return std::abs(residual) > kFarOff; });
+  for (std::size_t suspect = 1; one_machine && far_off && suspect < kSuspectNames.size(); ++suspect) {
+    if (auto found = explain_by(static_cast<Suspect>(suspect), problem, robust_loss(before)))
+      all.push_back(std::move(*found));
   }
+  std::ranges::stable_sort(all.begin() + 1, all.end(), {}, &Explanation::misfit);
+  const double enough = 1.25 * std::ranges::min_element(all, {}, &Explanation::misfit)->misfit() +
+                        robust_loss(std::vector<double>(before.size(), kRunNoise));
+  std::erase_if(all, [&](const Explanation& each) { return each.misfit() > enough; });
+  return all;
+}
 
-  [[nodiscard]] double residual(std::size_t run, std::span<const double> point) const {
-    double sum = linear[run].residual;
-    for (std::size_t index = 0; index < point.size(); ++index) {
-      sum += linear[run].slopes[index] * (point[index] - centre[index]);
+/// The part whose constants an explanation takes furthest from the profile's, by the measure of their priors.
+Suspect blamed_by(const Explanation& explanation, const RunProblem& problem) {
+  if (explanation.suspect != Suspect::none) return explanation.suspect;
+  std::array<double, kSuspectNames.size()> strain{};
+  for (std::size_t index = 0; index < problem.tunables().size(); ++index) {
+    const Tunable& tunable = problem.tunables()[index];
+    strain[static_cast<std::size_t>(tunable.suspect)] +=
+        std::pow(tunable.stiffness * explanation.solution.point[index], 2);
+  }
+  return static_cast<Suspect>(std::ranges::max_element(strain) - strain.begin());
+}
+
+/// Whether `other` sets the constants of its suspect far from where `chosen` has them.
+bool is_rival(const Explanation& other, const Explanation& chosen, const RunProblem& problem) {
+  for (std::size_t index = 0; index < problem.tunables().size(); ++index) {
+    const double own = other.solution.point[index];
+    if (problem.tunables()[index].suspect == other.suspect && other.depends_on(index) &&
+        std::abs(own) - std::abs(chosen.solution.point[index]) > kOtherExplanation) {
+      return true;
     }
-    return sum;
   }
+  return false;
+}
 
-  [[nodiscard]] std::vector<double> solve(std::optional<std::size_t> without_source) const {
-    std::vector<Unknown> unknowns(centre.size());
-    for (std::size_t index = 0; index < centre.size(); ++index) {
-      unknowns[index] = {0, kTunables[index].stiffness, centre[index] - 1, centre[index] + 1};
-    }
-    const auto residuals = [&](std::span<const double> point, std::span<double> values) {
-      for (std::size_t run = 0; run < runs.size(); ++run) {
-        values[run] = runs[run].source == without_source ? 0 : residual(run, point);
-      }
-    };
-    return solve_least_squares(unknowns, centre, runs.size(), residuals).point;
-  }
+/// A constant that was made so much faster that it no longer bounds any run has been fitted all the same.
+bool became_irrelevant(const Explanation& chosen, std::size_t index, const RunProblem& problem) {
+  RunPoint restored = chosen.solution.point;
+  if (std::exchange(restored[index], 0) == 0) return false;
+  const auto close = [](double left, double right) { return std::abs(left - right) < kNegligibleSlope; };
+  return !std::ranges::equal(problem.residuals_at({&restored, 1}).front(), chosen.solution.residuals, close);
+}
 
-  [[nodiscard]] std::vector<double> errors() const {
-    std::vector<double> relative(linear.size());
-    std::ranges::transform(linear, relative.begin(), [](const LinearRun& run) { return std::expm1(run.residual); });
-    return relative;
-  }
+/// An efficiency that no network has means that the profile's NICs are not this cluster's.
+TunedConstant as_rate_of_nics(const TunedConstant& efficiency, const Machine& machine) {
+  const double rate = machine.network.node_gbps;
+  const bool usual =
+      efficiency.after <= 1 && efficiency.after >= std::min(kLeastEfficiencyOfNetwork, efficiency.before);
+  return usual ? efficiency : TunedConstant{"network.node_gbps", rate, rate * efficiency.after / efficiency.before};
+}
 
-  [[nodiscard]] std::vector<double> held_out_errors() const {
-    std::set<std::size_t> sources;
-    for (const TimedRun& run : runs) sources.insert(run.source);
-    if (sources.size() < 2) return {};
-    std::vector<double> relative(runs.size());
-    for (const std::size_t source : sources) {
-      const std::vector<double> point = solve(source);
-      for (std::size_t run = 0; run < runs.size(); ++run) {
-        if (runs[run].source == source) relative[run] = std::expm1(residual(run, point));
-      }
-    }
-    return relative;
+std::vector<TunedConstant> constants_of(const Explanation& chosen, const RunProblem& problem, const Machine& machine) {
+  std::vector<TunedConstant> constants;
+  for (std::size_t index = 0; index < problem.tunables().size(); ++index) {
+    const Tunable& tunable = problem.tunables()[index];
+    const Unknown& unknown = problem.unknowns()[index];
+    const double factor = chosen.solution.point[index];
+    if (!chosen.depends_on(index) && !became_irrelevant(chosen, index, problem)) continue;
+    const double before = problem.stated_value(index);
+    const TunedConstant constant{std::string(tunable.key), before, before * std::exp(factor),
+                                 factor < unknown.lowest + 0.01 || factor > unknown.highest - 0.01};
+    constants.push_back(tunable.suspect == Suspect::network ? as_rate_of_nics(constant, machine) : constant);
   }
+  return constants;
+}
 
-  [[nodiscard]] std::vector<TunedConstant> constants_at(std::span<const double> point) const {
-    Tuning tuning(*runs.front().scenario.machine);
-    std::vector<TunedConstant> constants;
-    for (std::size_t index = 0; index < point.size(); ++index) {
-      const auto depends = [&](const LinearRun& run) { return std::abs(run.slopes[index]) > kNegligibleSlope; };
-      if (std::ranges::none_of(linear, depends)) continue;
-      const double before = tuning[kTunables[index]];
-      constants.push_back({std::string(kTunables[index].key), before, before * std::exp(point[index])});
-    }
-    return constants;
-  }
-};
+std::vector<double> relative_errors(std::vector<double> residuals) {
+  for (double& residual : residuals) residual = std::expm1(residual);
+  return residuals;
+}
 
 }  // namespace
 
@@ -157,28 +162,32 @@ const TimedRun* run_on_other_machine(std::span<const TimedRun> runs) {
 }
 
 RunFit fit_to_runs(std::span<const TimedRun> runs) {
-  const std::size_t unknowns = run_on_other_machine(runs) == nullptr ? kTunables.size() : kTunablesOfAllMachines;
-  LinearFit problem{runs, std::vector<double>(unknowns)};
-  RunFit fit;
-  for (int round = 1; round <= kRunFitRounds; ++round) {
-    problem.simulate_all(true);
-    if (round == 1) fit.errors_before = problem.errors();
-    std::vector<double> point = problem.solve(std::nullopt);
-    if (round == kRunFitRounds) {
-      fit.held_out_errors = problem.held_out_errors();
-      fit.constants = problem.constants_at(point);
-    }
-    problem.centre = std::move(point);
+  const RunProblem problem(runs);
+  const RunPoint stated(problem.tunables().size());
+  const std::vector<double> before = problem.residuals_at({&stated, 1}).front();
+  const std::vector<Explanation> good = good_explanations(problem, before, run_on_other_machine(runs) == nullptr);
+  const Suspect blamed = blamed_by(good.front(), problem);
+  const bool far_from_profile = good.front().suspect != Suspect::none;
+  // Where one part takes most of the blame, its prior should not push the rest of it onto the others.
+  const auto freed = std::ranges::find(good, blamed, &Explanation::suspect);
+  const Explanation& chosen = freed != good.end() && freed->misfit() < good.front().misfit() ? *freed : good.front();
+  RunFit fit{constants_of(chosen, problem, *runs.front().scenario.machine),
+             relative_errors(before),
+             relative_errors(chosen.solution.residuals),
+             relative_errors(problem.held_out_residuals(chosen.unknowns, chosen.solution)),
+             kSuspectNames[static_cast<std::size_t>(blamed)],
+             far_from_profile};
+  for (const Explanation& other : std::span(good).subspan(1)) {
+    if (other.suspect != blamed && is_rival(other, chosen, problem))
+      fit.rivals.push_back(kSuspectNames[static_cast<std::size_t>(other.suspect)]);
   }
-  problem.simulate_all(false);
-  fit.errors = problem.errors();
   return fit;
 }
 
 void apply_run_fit(Machine& machine, const RunFit& fit, const std::string& source) {
   Origin origin{Basis::measured, source};
   for (const TunedConstant& constant : fit.constants) {
-    if (std::ranges::find(kTunables, constant.key, &Tunable::key)->host_cost != nullptr) {
+    if (constant.key.find('.') == std::string::npos) {
       machine.runtimes["torch"][constant.key] = constant.after;
     } else {
       *Figures(machine).at(constant.key).real = constant.after;

@@ -4,6 +4,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "model/machine.hpp"
@@ -15,18 +16,23 @@ struct TimedRun {
   Scenario scenario;  // of the torch runtime
   double step_seconds = 0;
   std::size_t source = 0;  // runs of one source are left out together
+  std::string name;
 };
 
 struct TunedConstant {
   std::string key;               // of the torch runtime, or a machine's figure
   double before = 0, after = 0;  // on the machine of the first run
+  bool at_limit = false;         // of what real machines have
 };
 
 /// Errors are predicted over measured, less one, by run.
 struct RunFit {
   std::vector<TunedConstant> constants;  // those that some run depends on
   std::vector<double> errors_before, errors;
-  std::vector<double> held_out_errors;  // with constants fitted to the other sources; empty if there are none
+  std::vector<double> held_out_errors;   // with constants fitted to the other sources; empty if there are none
+  std::string_view culprit;              // the part that the fit changes most, as "the network"
+  bool far_from_profile = false;         // no constants near the profile's explain the runs
+  std::vector<std::string_view> rivals;  // other parts that would explain the runs as well
 };
 
 /// The first run on another machine than the first run's, or null.

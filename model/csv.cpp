@@ -1,6 +1,7 @@
 #include "model/csv.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include <fmt/core.h>
@@ -134,6 +135,13 @@ double CsvTable::number(const CsvRow& row, std::size_t column) const {
                     .value = shown(cell),
                     .problem = "is not a number",
                     .remedy = "Mend the cell or remove the row"});
+}
+
+bool is_missing(std::string_view cell) {
+  constexpr std::array<std::string_view, 17> kWords{"",    "n/a",  "na",   "n.a.", "#n/a",        "<na>",
+                                                    "nan", "null", "-",    "--",   "–",           "—",
+                                                    "?",   "tbd",  "k.a.", "#nv",  "not measured"};
+  return std::ranges::find(kWords, lower_case(cell)) != kWords.end();
 }
 
 CsvTable parse_csv(std::string_view text, const std::string& file) {

@@ -29,6 +29,9 @@ struct CsvTable {
   bool decimal_commas = false;  // some cell can only be read that way
 };
 
+/// An empty cell, or what people and spreadsheets put where there is no value: "n/a", "#N/A", "NaN", "-", "?".
+bool is_missing(std::string_view cell);
+
 /// Throws InputError. The header is the first row that has as many filled cells as most rows do.
 CsvTable parse_csv(std::string_view text, const std::string& file);
 
