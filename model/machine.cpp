@@ -64,14 +64,18 @@ std::string set_machine_field(const Figures& figures, const Value::Member& field
       {"", "machine." + shown(field.key), "", "a machine has no such field", suggestion(field.key, known)});
 }
 
+/// A built-in name, or a profile's contents.
+const Value& profile_in(const Value& spec) { return spec.is_object() ? spec.at("gpu") : spec; }
+
 Machine machine_from_fields(const Value& spec, const std::string& base_folder) {
+  if (spec.find("figures") != nullptr) return machine_of_profile(spec, base_folder);
   const Value& gpu = spec.at("gpu");
-  if (!gpu.is_text()) {
+  if (!gpu.is_text() && !gpu.is_object()) {
     throw InputError(
         {"", "machine.gpu", gpu.is_null() ? "" : shown(gpu), "the machine does not name its GPU",
          "Give a GPU name such as h100-sxm, a preset or a profile file; `rankcast list` shows the names."});
   }
-  Machine machine = load_profile(gpu.as_text(), base_folder);
+  Machine machine = gpu.is_text() ? load_profile(gpu.as_text(), base_folder) : machine_of_profile(gpu, base_folder);
   const Figures figures(machine);
   Origin given{Basis::given, "the scenario", {}, {}};
   for (const Value::Member& field : spec.members()) {
@@ -87,7 +91,7 @@ Machine machine_from_fields(const Value& spec, const std::string& base_folder) {
   record_origin(machine, std::move(given));
   check_machine(machine, "");
   Value resolved = spec;
-  resolved["gpu"] = machine.spec;
+  resolved["gpu"] = profile_in(machine.spec);
   machine.spec = std::move(resolved);
   return machine;
 }
@@ -122,7 +126,7 @@ std::shared_ptr<const Machine> resolve_machine(const Value& spec, const std::str
 
 std::shared_ptr<const Machine> machine_for_job(const std::shared_ptr<const Machine>& machine, Count gpus) {
   const auto given = [&](std::string_view key) { return !origin_of(*machine, key).built_in; };
-  const bool bare_gpu = machine->profile_file.empty() && machine->builtin == machine->device.name;
+  const bool bare_gpu = profile_in(machine->spec) == Value(machine->device.name);
   const bool cards =
       !machine->device.is_cpu && (machine->intra_node == IntraNode::pcie || machine->gpu_link.domain > 0);
   const bool describes_nodes = given("gpus_per_node") || given("network.node_gbps") || given("network.nics");

@@ -26,6 +26,7 @@ struct Device {
   double blas_workspace_mib = 0;  // what PyTorch allocates for each cuBLAS handle
   Count multiprocessors = 1;
   Count tuned_attention = 0;  // 1: it has attention kernels of its own, faster than FlashAttention-2
+  Count tuned_sdpa = 0;       // 1: PyTorch's scaled_dot_product_attention picks them
   double speed_spread = 0;    // the relative standard deviation of speed among GPUs of this kind
   double cache_mib = 0;
   double memory_gb_per_s = 0;
@@ -73,6 +74,7 @@ struct Host {
   double core_gb_per_s = 10;        // what one core streams
   double core_gflops = 50;          // fp32
   double adam_gparams_per_s = 3.5;  // vectorised Adam in one process, in 10^9 parameters; it scales as streaming does
+  double native_adam_gparams_per_s = 3.5;  // the same for rankcast's own kernel
 
   [[nodiscard]] Bytes memory_bytes() const { return static_cast<Bytes>(memory_gib * kGiB); }
 };
@@ -131,8 +133,8 @@ struct Machine {
   std::string name;
   std::string description;
   std::string builtin;       // the built-in profile that this is, or that it rests on
-  Value spec;                // what resolves to this, with a profile's path as it was typed
-  std::string profile_file;  // that profile's absolute path, which no report shows; empty for a built-in one
+  Value spec;                // what resolves to this
+  std::string profile_file;  // the absolute path of the file that it was read from, if any; no report shows it
   Value versions;            // of the hardware and libraries that were measured
   Value runtimes;  // by runtime, the software costs that differ on this machine; the simulator checks their keys
 
@@ -161,15 +163,15 @@ struct Machine {
 /// The machine of a scenario that names none.
 inline constexpr std::string_view kDefaultMachine = "dgx-h100";
 
-/// `spec` is a preset, a GPU name, a profile's path (relative to `base_folder`), an object that changes figures of one
-/// of these, or null for kDefaultMachine. Throws InputError.
+/// `spec` is a preset, a GPU name, a profile's path (relative to `base_folder`), a profile's contents, an object that
+/// changes figures of one of these, or null for kDefaultMachine. Throws InputError.
 std::shared_ptr<const Machine> resolve_machine(const Value& spec, const std::string& base_folder = "");
 
 /// The machine that a job of `gpus` runs on. Up to 8 PCIe cards that are asked for by the GPU's name alone sit in one
 /// machine, whose memory and cores grow with them. Any other machine is returned as it is.
 std::shared_ptr<const Machine> machine_for_job(const std::shared_ptr<const Machine>& machine, Count gpus);
 
-/// A short spec that resolves to the same machine from the working directory.
+/// A spec that resolves to the same machine anywhere: it holds the contents of a profile file, and not its path.
 Value to_value(const Machine& machine);
 
 /// GPU names, then the presets of whole nodes.

@@ -59,7 +59,9 @@ std::string why_idle(const Machine& machine, std::string_view key) {
   if (key.starts_with("nvme.") && key != "nvme.capacity_gib" && machine.nvme.capacity_gib == 0)
     return "the machine has no NVMe; give nvme_gib too";
   if (key.starts_with("matmul.fp8.") && machine.device.fp8_tflops == 0) return "device.fp8_tflops is 0";
-  if (key.starts_with("attention.tuned.") && machine.device.tuned_attention == 0) return "device.tuned_attention is 0";
+  const bool needs_tuned =
+      key.starts_with("attention.tuned.") || (key == "device.tuned_sdpa" && machine.device.tuned_sdpa > 0);
+  if (needs_tuned && machine.device.tuned_attention == 0) return "device.tuned_attention is 0";
   if (key.ends_with(".parallel") && !machine.device.is_cpu) return "it describes a CPU device";
   return "";
 }

@@ -53,6 +53,7 @@ void list_figures(const FigureList& list, Device& device) {
       .or_zero("blas_workspace_mib", device.blas_workspace_mib)
       .count("multiprocessors", device.multiprocessors)
       .count("tuned_attention", device.tuned_attention, Figure::Range::may_be_zero)
+      .count("tuned_sdpa", device.tuned_sdpa, Figure::Range::may_be_zero)
       .positive("cache_mib", device.cache_mib)
       .positive("memory_gb_per_s", device.memory_gb_per_s)
       .positive("fp32_tflops", device.fp32_tflops)
@@ -166,7 +167,8 @@ void list_node_figures(const FigureList& list, Machine& machine) {
       .positive("process_gb_per_s", machine.host.process_gb_per_s)
       .positive("core_gb_per_s", machine.host.core_gb_per_s)
       .positive("core_gflops", machine.host.core_gflops)
-      .positive("adam_gparams_per_s", machine.host.adam_gparams_per_s);
+      .positive("adam_gparams_per_s", machine.host.adam_gparams_per_s)
+      .positive("native_adam_gparams_per_s", machine.host.native_adam_gparams_per_s);
   list.in("nvme")
       .or_zero("capacity_gib", machine.nvme.capacity_gib)
       .positive("read_gb_per_s", machine.nvme.read_gb_per_s)

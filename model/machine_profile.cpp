@@ -113,11 +113,9 @@ class ProfileReader {
     }
     const std::string typed = name.starts_with("~/") ? name : std::filesystem::path(path).lexically_normal().string();
     apply(read_document(path), folder_of(path), typed);
-    machine_->spec = typed;
     machine_->profile_file = std::filesystem::absolute(path).lexically_normal().string();
   }
 
- private:
   void apply(const Value& profile, const std::string& folder, const std::string& file) {
     check_profile_shape(profile, file);
     if (const std::string base = profile_text(profile, "base", file); !base.empty()) read(base, folder, file);
@@ -137,6 +135,7 @@ class ProfileReader {
     for (const Value& doubt : profile.at("doubts").items()) add_doubt(doubt, file);
   }
 
+ private:
   void add_doubt(const Value& entry, const std::string& file) {
     Doubt doubt{entry.is_text() ? entry.as_text() : profile_text(entry, "text", file)};
     doubt.error = to_number(entry.at("error")).value_or(0);
@@ -221,6 +220,15 @@ Machine load_profile(const std::string& name_or_path, const std::string& base_fo
   Machine machine;
   ProfileReader(machine).read(name_or_path, base_folder, "");
   check_machine(machine, name_or_path);
+  if (!machine.profile_file.empty()) machine.spec = Value::object({{"gpu", to_profile(machine)}});
+  return machine;
+}
+
+Machine machine_of_profile(const Value& profile, const std::string& base_folder) {
+  Machine machine;
+  ProfileReader(machine).apply(profile, base_folder, "machine");
+  check_machine(machine, "machine");
+  machine.spec = Value::object({{"gpu", to_profile(machine)}});
   return machine;
 }
 

@@ -50,6 +50,8 @@ void record_origin(Machine& machine, Origin origin);
 
 /// A built-in profile or a file's. Throws InputError.
 Machine load_profile(const std::string& name_or_path, const std::string& base_folder = "");
+/// The same for a profile's contents.
+Machine machine_of_profile(const Value& profile, const std::string& base_folder = "");
 /// The names that load_profile knows, but for those of the layers that hold datasheet figures.
 std::vector<std::string_view> builtin_profile_names();
 

@@ -96,14 +96,16 @@ TEST_CASE("files that are not whole profiles are named") {
   CHECK(mentions(error_of(R"({"base": "a40", "figures": []})"), "format: the profile lacks"));
 }
 
-TEST_CASE("a profile's path stays as it was typed") {
+TEST_CASE("a resolved machine holds its profile, and its path only as it was typed") {
   const ScratchFolder folder;
   folder.write("p.json", R"({"format": 1, "base": "a40", "figures": []})");
   const std::string typed = std::filesystem::relative(folder.path()).string() + "/p.json";
   const auto machine = resolve_machine(Value::object({{"gpu", typed}}));
-  CHECK(to_value(*machine).at("gpu") == typed);
   CHECK(machine->name == typed);
-  CHECK(machine->profile_file.starts_with('/'));
+  std::filesystem::remove(typed);
+  const auto again = resolve_machine(to_value(*machine));
+  CHECK(again->name == typed);
+  CHECK(to_value(*again) == to_value(*machine));
 }
 
 TEST_CASE("up to eight cards of a bare GPU name are one machine") {
