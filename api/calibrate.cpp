@@ -1,6 +1,8 @@
 #include "api/calibrate.hpp"
 
 #include <algorithm>
+#include <cstdio>
+#include <stdexcept>
 #include <utility>
 
 #include <fmt/core.h>
@@ -11,9 +13,11 @@
 #include "api/version.hpp"
 #include "api/worker_process.hpp"
 #include "calibrate/profile.hpp"
+#include "model/document.hpp"
 #include "model/error.hpp"
 #include "model/machine_doubts.hpp"
 #include "model/machine_profile.hpp"
+#include "model/output_file.hpp"
 #include "model/quantity.hpp"
 #include "model/suggest.hpp"
 #include "model/text_file.hpp"
@@ -22,11 +26,42 @@
 namespace rankcast {
 namespace {
 
-void check_calibration_request(const CalibrationRequest& request) {
-  if (is_file(request.output) && !request.overwrite) {
+constexpr const char* kPartialDoubt = "this profile is partial: ";
+
+bool is_profile_text(std::string_view text) {
+  try {
+    const Value document = parse_document(text, "");
+    return document.find("format") != nullptr && document.at("figures").is_list();
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+constexpr OutputKind kProfileOutput{"a machine profile", is_profile_text};
+
+std::optional<OutputFile> checked_output(const CalibrationRequest& request) {
+  if (request.output.empty()) return std::nullopt;
+  OutputFile output(request.output, kProfileOutput, "--output");
+  if (output.replaces() && !request.overwrite) {
     throw InputError({"", "--output", shown(request.output), "this file exists",
                       "Add --force to replace it, or choose another name"});
   }
+  return output;
+}
+
+std::string without_json_suffix(const std::string& path) {
+  return path.ends_with(".json") ? path.substr(0, path.size() - 5) : path;
+}
+
+/// "good.partial.json" for "good.json", with a number if that is taken.
+OutputFile free_file_beside(const OutputFile& output, std::string_view label) {
+  const std::string stem = fmt::format("{}.{}", without_json_suffix(output.path()), label);
+  std::string path = stem + ".json";
+  for (int number = 2; is_file(path); ++number) path = fmt::format("{}-{}.json", stem, number);
+  return {path, kProfileOutput, "--output"};
+}
+
+void check_calibration_request(const CalibrationRequest& request) {
   const bool measures =
       request.backend || request.gpus > 0 || request.quick || request.seconds > 0 || !request.nvme_path.empty();
   if (measures && !request.imports.empty()) {
@@ -96,42 +131,78 @@ Calibration calibrate_from_logs(const CalibrationRequest& request, const PartSet
   return calibration;
 }
 
-void name_and_save(Calibration& calibration, const CalibrationRequest& request) {
+void finish_profile(Calibration& calibration, const CalibrationRequest& request) {
   Machine& machine = calibration.machine;
-  std::string stem = request.output.substr(request.output.find_last_of('/') + 1);
-  if (stem.ends_with(".json")) stem.resize(stem.size() - 5);
+  const std::string stem = without_json_suffix(request.output.substr(request.output.find_last_of('/') + 1));
   machine.name = !request.name.empty() ? request.name : !stem.empty() ? stem : "calibrated";
   check_machine(machine, "");
   for (std::string& doubt : doubts_about(machine)) calibration.warnings.push_back(std::move(doubt));
-  if (request.output.empty()) return;
-  write_text_file(request.output, to_json(to_profile(machine), 2) + '\n');
-  calibration.file = request.output;
 }
 
-std::optional<Calibration> calibrate_by_measuring(const CalibrationRequest& request, const PartSet& parts) {
+void save_profile(Calibration& calibration, const OutputFile& output) {
+  output.write(to_json(to_profile(calibration.machine), 2) + '\n');
+  calibration.file = output.path();
+}
+
+/// Minutes of measuring are not thrown away because another program has taken the file's name meanwhile.
+void save_measured_profile(Calibration& calibration, const OutputFile& output) {
+  try {
+    save_profile(calibration, output);
+  } catch (const std::runtime_error& error) {
+    save_profile(calibration, free_file_beside(output, "new"));
+    throw std::runtime_error(fmt::format("{}\nThe new profile is in {}", error.what(), calibration.file));
+  }
+}
+
+void mark_if_partial(Machine& machine, const MeasuringOutcome& outcome, const PartSet& parts) {
+  if (outcome.failure.empty() && !parts.all()) return;
+  std::erase_if(machine.doubts, [](const Doubt& doubt) { return doubt.text.starts_with(kPartialDoubt); });
+  if (outcome.failure.empty()) return;
+  const PartSet finished = finished_parts(outcome.runs) & parts;
+  std::vector<std::string_view> names;
+  for (std::size_t part = 0; part < kPartCount; ++part) {
+    if (finished[part]) names.push_back(name_of(static_cast<Part>(part)));
+  }
+  machine.doubts.push_back({fmt::format("{}calibration ended early, with few repeats and only of {}; calibrate again",
+                                        kPartialDoubt, listed(names, "and"))});
+}
+
+std::optional<Calibration> calibrate_by_measuring(const CalibrationRequest& request, const PartSet& parts,
+                                                  const std::optional<OutputFile>& output) {
   std::optional<Machine> base = chosen_base(request);
   const DeferredSignals signals;  // until what was finished is written
   const MeasuringOutcome outcome = measure_machine(request, parts, base);
   std::optional<Calibration> calibration;
   if (launched_rank().rank == 0 && outcome.has_results()) {
     calibration = calibration_from(outcome, std::move(base), parts);
-    name_and_save(*calibration, request);
+    mark_if_partial(calibration->machine, outcome, parts);
+    finish_profile(*calibration, request);
   }
-  if (outcome.failure.empty()) return calibration;
-  const bool kept = calibration && !calibration->file.empty();
-  throw std::runtime_error(outcome.failure + (kept ? "\nWhat was finished is in " + request.output : ""));
+  const bool saves = calibration && output;
+  if (outcome.failure.empty()) {
+    if (saves) save_measured_profile(*calibration, *output);
+    return calibration;
+  }
+  if (!saves) throw std::runtime_error(outcome.failure);
+  save_measured_profile(*calibration, output->replaces() ? free_file_beside(*output, "partial") : *output);
+  const std::string kept = fmt::format("A partial profile of what was finished is in {}", calibration->file);
+  // The signal ends the program before anything could catch the exception.
+  if (DeferredSignals::arrived()) fmt::print(stderr, "\n{}\n", kept);
+  throw std::runtime_error(outcome.failure + '\n' + kept);
 }
 
 }  // namespace
 
 std::optional<Calibration> calibrate(const CalibrationRequest& request) {
+  const std::optional<OutputFile> output = checked_output(request);
   check_calibration_request(request);
   const PartSet parts = parts_named(request.only);
-  if (request.imports.empty() && request.run_files.empty()) return calibrate_by_measuring(request, parts);
+  if (request.imports.empty() && request.run_files.empty()) return calibrate_by_measuring(request, parts, output);
   if (launched_rank().rank > 0) return std::nullopt;
   Calibration calibration =
       request.imports.empty() ? calibrate_from_runs(request) : calibrate_from_logs(request, parts);
-  name_and_save(calibration, request);
+  finish_profile(calibration, request);
+  if (output) save_profile(calibration, *output);
   return calibration;
 }
 

@@ -1,5 +1,6 @@
 """rankcast calibrate, as a user runs it."""
 
+import contextlib
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ import time
 import pytest
 
 LOG = "scenarios/logs/all_reduce.log"
+OLD_PROFILE = '{"format": 1, "base": "a40", "figures": []}'
 
 
 def figures_of(path):
@@ -39,14 +41,19 @@ def test_an_imported_log_changes_the_prediction(rankcast):
     assert step_time("m.json") < step_time(base) / 2
 
 
-def test_a_file_is_replaced_only_when_asked(rankcast):
-    (rankcast.folder / "m.json").write_text("mine")
+def test_only_a_profile_is_replaced_and_only_when_asked(rankcast):
+    output = rankcast.folder / "m.json"
+    for other in ("mine", '{"format": 1, "model": "gpt2"}'):
+        output.write_text(other)
+        rankcast("calibrate", "--import", LOG, "-o", "m.json", "--force", status=2)
+        assert output.read_text() == other
+    output.write_text(OLD_PROFILE)
     assert "--force" in rankcast("calibrate", "--import", LOG, "-o", "m.json", status=2).stderr
     rankcast("calibrate", "--import", "config.json", "-o", "m.json", "--force", status=2)
     rankcast("calibrate", "--import", LOG, "-o", LOG, "--force", status=2)
-    assert (rankcast.folder / "m.json").read_text() == "mine"
+    assert output.read_text() == OLD_PROFILE
     rankcast("calibrate", "--import", LOG, "-o", "m.json", "--force")
-    assert json.loads((rankcast.folder / "m.json").read_text())["base"] == "h100-sxm"
+    assert json.loads(output.read_text())["base"] == "h100-sxm"
 
 
 @pytest.mark.parametrize(
@@ -78,20 +85,44 @@ def test_one_part_is_updated_and_the_rest_keeps_its_origin(rankcast, cpu_worker)
     assert not list((rankcast.folder / "drive").iterdir())
 
 
-def test_an_interrupted_run_keeps_what_it_finished(rankcast, cpu_worker):
+@contextlib.contextmanager
+def measuring(rankcast, environment, *words):
+    """A calibration that has timed its first probes."""
     scratch = rankcast.folder / "scratch"
     scratch.mkdir()
-    words = [rankcast.path, "calibrate", "--backend", "cpu", "--gpus", "1", "-o", "m.json"]
-    with subprocess.Popen(words, cwd=rankcast.folder, env=cpu_worker | {"TMPDIR": str(scratch)}) as process:
+    command = [rankcast.path, "calibrate", "--backend", "cpu", "--gpus", "1", "-o", "m.json", *words]
+    environment = environment | {"TMPDIR": str(scratch)}
+    with subprocess.Popen(command, cwd=rankcast.folder, env=environment, stderr=subprocess.PIPE, text=True) as process:
         deadline = time.monotonic() + 60
         while not any(path.read_text().count("\n") > 30 for path in scratch.glob("*/events*")):
             assert time.monotonic() < deadline
             time.sleep(0.02)
+        yield process
+    assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize(("old", "kept_in"), [(None, "m.json"), (OLD_PROFILE, "m.partial.json")])
+def test_an_interrupted_run_keeps_what_it_finished_and_spares_the_old_profile(rankcast, cpu_worker, old, kept_in):
+    if old:
+        (rankcast.folder / "m.json").write_text(old)
+    with measuring(rankcast, cpu_worker, "--force") as process:
         time.sleep(0.3)
         process.send_signal(signal.SIGTERM)
-        assert process.wait(timeout=60) == -signal.SIGTERM
-    assert "host.cores" in figures_of(rankcast.folder / "m.json")
-    assert not list(scratch.iterdir())
+        assert kept_in in process.communicate(timeout=60)[1]
+        assert process.returncode == -signal.SIGTERM
+    assert "host.cores" in figures_of(rankcast.folder / kept_in)
+    assert "partial" in json.loads((rankcast.folder / kept_in).read_text())["doubts"][0]["text"]
+    if old:
+        assert (rankcast.folder / "m.json").read_text() == old
+
+
+def test_a_profile_that_appears_while_measuring_is_not_replaced(rankcast, cpu_worker):
+    with measuring(rankcast, cpu_worker, "--only", "streaming", "--seconds", "3") as process:
+        (rankcast.folder / "m.json").write_text(OLD_PROFILE)
+        assert "m.new.json" in process.communicate(timeout=120)[1]
+        assert process.returncode == 1
+    assert (rankcast.folder / "m.json").read_text() == OLD_PROFILE
+    assert figures_of(rankcast.folder / "m.new.json")
 
 
 def test_the_cuda_calibration_runs_to_its_end_on_the_stand_in(rankcast):
