@@ -13,7 +13,7 @@ if(NOT CUDAToolkit_FOUND OR NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
 endif()
 
 # Links none of NVIDIA's libraries, so that the tests can put a stand-in in their place.
-add_library(rankcast_cuda_host OBJECT backend.cpp communicators.cpp gpu.cpp memory.cpp queue.cpp status.cpp)
+add_library(rankcast_cuda_host OBJECT attention.cpp backend.cpp communicators.cpp gpu.cpp memory.cpp queue.cpp status.cpp)
 target_include_directories(rankcast_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
 target_link_libraries(rankcast_cuda_host PUBLIC rankcast_kernels rankcast_self_check PRIVATE rankcast_warnings)
 
@@ -44,14 +44,15 @@ set_target_properties(rankcast-worker-cuda PROPERTIES INSTALL_RPATH_USE_LINK_PAT
 
 find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h ${hints})
 find_path(CUDNN_INCLUDE_DIR cudnn.h ${hints})
-find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 ${hints})
-if(CUDNN_FRONTEND_INCLUDE_DIR AND CUDNN_INCLUDE_DIR AND CUDNN_LIBRARY)
-  target_sources(rankcast-worker-cuda PRIVATE cudnn_attention.cpp)
+if(CUDNN_FRONTEND_INCLUDE_DIR AND CUDNN_INCLUDE_DIR)
+  add_library(rankcast_cudnn OBJECT cudnn_attention.cpp)
   # The front end is a large header library that only describes a graph: slow to optimise, and not worth it.
-  set_source_files_properties(cudnn_attention.cpp PROPERTIES COMPILE_OPTIONS -O0)
-  target_compile_definitions(rankcast-worker-cuda PRIVATE RANKCAST_CUDNN CUDNN_FRONTEND_SKIP_JSON_LIB)
-  target_include_directories(rankcast-worker-cuda SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR} ${CUDNN_INCLUDE_DIR})
-  target_link_libraries(rankcast-worker-cuda PRIVATE ${CUDNN_LIBRARY} CUDA::nvrtc ${CMAKE_DL_LIBS})
+  target_compile_options(rankcast_cudnn PRIVATE -O0)
+  target_compile_definitions(rankcast_cudnn PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING
+                                            INTERFACE RANKCAST_CUDNN)
+  target_include_directories(rankcast_cudnn SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR} ${CUDNN_INCLUDE_DIR})
+  target_link_libraries(rankcast_cudnn PRIVATE rankcast_cuda_host rankcast_warnings)
+  target_link_libraries(rankcast-worker-cuda PRIVATE rankcast_cudnn)
 else()
   message(STATUS "No cuDNN with its front-end headers: the CUDA worker will use tiled attention")
 endif()

@@ -7,13 +7,11 @@
 #include <optional>
 #include <thread>
 
-#include <fmt/core.h>
-
+#include "executor/cuda/attention.hpp"
 #include "executor/cuda/communicators.hpp"
 #include "executor/cuda/gpu.hpp"
 #include "executor/cuda/memory.hpp"
 #include "executor/kernels/host.hpp"
-#include "executor/self_check/self_check.hpp"
 #include "plan/streams.hpp"
 
 namespace rankcast {
@@ -58,33 +56,23 @@ struct HostCall {
   }
 };
 
-class CudaBackend : public Backend {
+class CudaBackend final : public Backend {
  public:
-  CudaBackend(Job& job, const BackendOptions& options)
-      : device_(select_gpu(job)), memory_(device_), host_kernels_(options.threads), communicators_(job) {}
-
-  void adopt_if_correct(FusedAttention fused) {
-    fused_ = std::move(fused);
-    for (const checks::KernelCase& example : checks::fused_attention_cases()) {
-      const checks::Outcome outcome = checks::check_kernel(*this, example);
-      if (outcome.passed()) continue;
-      const std::string how =
-          outcome.failure.empty() ? fmt::format("an error of {:.2g}", outcome.error) : outcome.failure;
-      warnings_.push_back(
-          fmt::format("{}'s fused attention failed the self-check in {}: {}. The slower tiled attention runs instead",
-                      fused_.library, outcome.name, how));
-      fused_ = {};
-      return;
-    }
+  CudaBackend(Job& job, const BackendOptions& options, FusedAttention (*load_fused)())
+      : device_(select_gpu(job)),
+        gpu_(describe_gpu(device_)),
+        memory_(device_),
+        host_kernels_(options.threads),
+        communicators_(job) {
+    if (load_fused != nullptr) attention_.adopt(load_fused, *this);
   }
 
   [[nodiscard]] Value describe() const override {
-    Value description = describe_gpu(device_);
-    description["attention"] = fused_.try_launch ? fused_.library : "tiled";
-    if (fused_.try_launch) description["libraries"][fused_.library] = fused_.version;
-    description["warnings"] = Value::list_of(warnings_);
+    Value description = gpu_;
+    attention_.describe(description);
     return description;
   }
+  void start_measuring() override { attention_.start_measuring(); }
 
   ProcessMemory memory() override { return memory_.usage(); }
   void* allocate(Tier tier, Bytes bytes) override { return memory_.allocate(tier, bytes); }
@@ -92,9 +80,8 @@ class CudaBackend : public Backend {
 
   void launch(Stream stream, Launch launch) override {
     if (stream == Stream::host) return host_kernels_.run(launch);
-    const bool fusable = fused_.try_launch && std::holds_alternative<kernel::Attend>(launch.kernel) &&
-                         launch.operand(0).dtype == DType::bf16;
-    if (!fusable || !fused_.try_launch(queue(stream), launch)) launch_kernel(queue(stream), launch);
+    if (std::holds_alternative<kernel::Attend>(launch.kernel)) return attention_.launch(queue(stream), launch);
+    launch_kernel(queue(stream), launch);
   }
 
   void copy(Stream stream, void* to, const void* from, Bytes bytes) override {
@@ -172,11 +159,11 @@ class CudaBackend : public Backend {
   }
 
   int device_;
+  Value gpu_;  // asked once, since after a kernel's fault every CUDA call may fail
   Memory memory_;
   HostKernels host_kernels_;
   std::array<std::optional<Queue>, kStreamCount> queues_;
-  FusedAttention fused_;
-  std::vector<std::string> warnings_;
+  Attention attention_;
   std::shared_ptr<FirstFailure> failure_ = std::make_shared<FirstFailure>();
   Communicators communicators_;  // goes first: releasing the rest waits for the device, and so for a stuck collective
 };
@@ -184,10 +171,9 @@ class CudaBackend : public Backend {
 }  // namespace
 }  // namespace cuda
 
-std::unique_ptr<Backend> make_cuda_backend(Job& job, const BackendOptions& options, cuda::FusedAttention fused) {
-  auto backend = std::make_unique<cuda::CudaBackend>(job, options);
-  if (fused.try_launch) backend->adopt_if_correct(std::move(fused));
-  return backend;
+std::unique_ptr<Backend> make_cuda_backend(Job& job, const BackendOptions& options,
+                                           cuda::FusedAttention (*load_fused)()) {
+  return std::make_unique<cuda::CudaBackend>(job, options, load_fused);
 }
 
 }  // namespace rankcast

@@ -5,8 +5,9 @@
 
 namespace rankcast {
 
-/// Takes the GPU of this rank's place on its machine. `fused` is tried against the reference first; if it fails, the
-/// tiled attention runs instead, and describe() has a warning.
-std::unique_ptr<Backend> make_cuda_backend(Job& job, const BackendOptions& options, cuda::FusedAttention fused = {});
+/// Takes the GPU of this rank's place on its machine. The fused attention is tried against the reference first; if it
+/// cannot be loaded or fails, the tiled attention runs instead, and describe() has a warning.
+std::unique_ptr<Backend> make_cuda_backend(Job& job, const BackendOptions& options,
+                                           cuda::FusedAttention (*load_fused)() = nullptr);
 
 }  // namespace rankcast

@@ -4,6 +4,10 @@
 
 #include <cmath>
 
+#ifdef __CUDACC__
+#include <cuda_bf16.h>
+#endif
+
 #include "executor/kernels/device.hpp"
 
 namespace rankcast::cuda {
@@ -18,6 +22,15 @@ template <class T, int kCount>
 struct alignas(16) Aligned {
   T values[kCount];
 };
+
+/// `low` in the low half. The GPU does it in one instruction, as in PyTorch's kernels.
+__device__ inline std::uint32_t to_bf16_pair(float low, float high) {
+#ifdef __CUDACC__
+  return kernels::same_bits<std::uint32_t>(__floats2bfloat162_rn(low, high));
+#else
+  return kernels::to_bf16(low) | std::uint32_t{kernels::to_bf16(high)} << 16U;
+#endif
+}
 
 struct GpuPack {
   float lanes[kLanes];
@@ -58,9 +71,7 @@ struct GpuPack {
       }
     } else if (to.bf16) {
       Aligned<std::uint32_t, kLanes / 2> words;
-      for (int i = 0; i < kLanes; i += 2) {
-        words.values[i / 2] = kernels::to_bf16(lanes[i]) | std::uint32_t{kernels::to_bf16(lanes[i + 1])} << 16U;
-      }
+      for (int i = 0; i < kLanes; i += 2) words.values[i / 2] = to_bf16_pair(lanes[i], lanes[i + 1]);
       *static_cast<decltype(words)*>(to.data) = words;
     } else {
       Aligned<float, kLanes> floats;

@@ -87,7 +87,12 @@ void Communicators::connect(const Group& group) {
   if (find(group) != nullptr) return;
   const Rank me = group.index_of(job_.rank());
   ncclUniqueId id{};
-  if (me == 0) RANKCAST_CHECK(ncclGetUniqueId(&id));
+  if (const ncclResult_t status = me == 0 ? ncclGetUniqueId(&id) : ncclSuccess; status != ncclSuccess) {
+    throw std::runtime_error(fmt::format(
+        "NCCL cannot start ({}; {}). It needs a network interface that is up, for which `ip link set lo up` is enough; "
+        "see also NCCL_SOCKET_IFNAME",
+        ncclGetErrorString(status), ncclGetLastError(nullptr)));
+  }
   std::memcpy(id.internal, job_.share(group, {id.internal, sizeof id.internal}).data(), sizeof id.internal);
   ncclComm_t communicator = nullptr;
   RANKCAST_CHECK(ncclCommInitRank(&communicator, group.size, id, me));

@@ -1,12 +1,18 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdlib>
 #include <map>
+#include <stdexcept>
 
 #include <cudnn_frontend.h>
+#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include "executor/cuda/fused_attention.hpp"
+
+// The front end calls cuDNN through this handle, so the worker also starts where there is no cuDNN.
+void* cudnn_frontend::cudnn_dlhandle = nullptr;
 
 namespace rankcast::cuda {
 namespace {
@@ -68,59 +74,71 @@ struct Shapes {
 
 void check_cudnn(cudnnStatus_t status, const char* call) {
   if (status != CUDNN_STATUS_SUCCESS)
-    throw std::runtime_error(fmt::format("cuDNN: {} ({})", cudnnGetErrorString(status), call));
+    throw std::runtime_error(fmt::format("cuDNN: {} ({})", fe::detail::get_error_string(status), call));
 }
 
 class CudnnAttention {
  public:
-  bool try_launch(Queue& queue, const Launch& launch) {
+  std::optional<std::string> launch(Queue& queue, const Launch& launch) {
     const auto aligned = [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data) % 16 == 0; };
-    if (!std::ranges::all_of(launch.operands, aligned)) return false;
-    check_cudnn(cudnnSetStream(handle(), queue.stream()), "cudnnSetStream");
-    const Graph* graph = graph_for(std::get<kernel::Attend>(launch.kernel));
-    if (graph == nullptr) return false;
+    if (!std::ranges::all_of(launch.operands, aligned)) return "an operand is not aligned to 16 bytes";
+    check_cudnn(fe::detail::set_stream(handle(), queue.stream()), "cudnnSetStream");
+    const auto& [graph, refusal] = graph_for(std::get<kernel::Attend>(launch.kernel));
+    if (!graph) return refusal;
     std::unordered_map<std::int64_t, void*> addresses;
     for (Count i = 0; i < std::ssize(launch.operands); ++i) addresses[i + 1] = launch.operands[i].data;
     auto status = graph->execute(handle(), addresses, queue.scratch(graph->get_workspace_size()));
     if (status.is_bad()) throw std::runtime_error(fmt::format("cuDNN: {}", status.get_message()));
-    return true;
+    return std::nullopt;
   }
 
  private:
+  struct BuiltGraph {
+    std::unique_ptr<Graph> graph;  // null for a shape that cuDNN has no kernel for
+    std::string refusal;
+  };
+
   cudnnHandle_t handle() {
     if (!handle_) {
       cudnnHandle_t created = nullptr;
-      check_cudnn(cudnnCreate(&created), "cudnnCreate");
+      check_cudnn(fe::detail::create_handle(&created), "cudnnCreate");
       handle_.reset(created);
     }
     return handle_.get();
   }
 
-  /// Null for a shape that cuDNN has no kernel for.
-  const Graph* graph_for(const kernel::Attend& op) {
+  const BuiltGraph& graph_for(const kernel::Attend& op) {
     const bool forward = op.direction == Direction::forward;
     const auto [entry, is_new] = graphs_.try_emplace(
         {forward, op.causal, op.batch, op.length, op.heads, op.kv_heads, op.qk_dim, op.value_dim, op.window});
-    if (!is_new) return entry->second.get();
+    if (!is_new) return entry->second;
     auto graph = std::make_unique<Graph>();
     graph->set_io_data_type(fe::DataType_t::BFLOAT16)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
     forward ? Shapes{op}.forward(*graph) : Shapes{op}.backward(*graph);
-    if (graph->build(handle(), {fe::HeurMode_t::A}).is_good()) entry->second = std::move(graph);
-    return entry->second.get();
+    auto status = graph->build(handle(), {fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK});
+    return entry->second = status.is_good() ? BuiltGraph{std::move(graph)} : BuiltGraph{nullptr, status.get_message()};
   }
 
-  Owner<cudnnHandle_t, cudnnDestroy> handle_;
-  std::map<std::array<Count, 9>, std::unique_ptr<Graph>> graphs_;
+  Owner<cudnnHandle_t, fe::detail::destroy_handle> handle_;
+  std::map<std::array<Count, 9>, BuiltGraph> graphs_;
 };
 
 }  // namespace
 
 FusedAttention cudnn_attention() {
-  return {"cuDNN", std::to_string(cudnnGetVersion()),
+  fe::cudnn_dlhandle = dlopen(fmt::format("libcudnn.so.{}", CUDNN_MAJOR).c_str(), RTLD_NOW);
+  if (fe::cudnn_dlhandle == nullptr) {
+    throw std::runtime_error(fmt::format(
+        "cuDNN could not be loaded ({}); install PyTorch, which brings it, or add its folder to LD_LIBRARY_PATH",
+        dlerror()));
+  }
+  // The front end would take the oldest CUDA runtime that it finds.
+  setenv("CUDNN_FRONTEND_CUDART_LIB_NAME", fmt::format("libcudart.so.{}", CUDART_VERSION / 1000).c_str(), 0);
+  return {"cuDNN", fe::detail::get_backend_version_string(),
           [state = std::make_shared<CudnnAttention>()](Queue& queue, const Launch& launch) {
-            return state->try_launch(queue, launch);
+            return state->launch(queue, launch);
           }};
 }
 

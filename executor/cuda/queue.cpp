@@ -30,22 +30,31 @@ cublasHandle_t Queue::blas() {
     RANKCAST_CHECK(cublasCreate(&handle));
     blas_.reset(handle);
     RANKCAST_CHECK(cublasSetStream(handle, stream()));
-    // Else the parts of a split bf16 product may be summed in bf16.
-    RANKCAST_CHECK(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
   }
   return blas_.get();
 }
 
-// cuBLAS is column-major, so it sees each row-major matrix transposed. It is asked for c^T = b^T a^T.
+// cuBLAS is column-major, so it sees each row-major matrix transposed. It is asked for c^T = b^T a^T. The calls and the
+// math mode are PyTorch's (ATen/cuda/CUDABlas.cpp), so that cuBLAS picks the same kernels.
 void Queue::multiply(const kernels::Product& product) {
   const kernels::Matrix &a = product.a, &b = product.b, &c = product.c;
+  const int m = blas_size(product.m), n = blas_size(product.n), k = blas_size(product.k);
+  const int lda = blas_size(a.row_stride), ldb = blas_size(b.row_stride), ldc = blas_size(c.row_stride);
   const float alpha = 1, beta = product.accumulate ? 1 : 0;
-  const cublasStatus_t status = cublasGemmStridedBatchedEx(
-      blas(), blas_operation(b), blas_operation(a), blas_size(product.n), blas_size(product.m), blas_size(product.k),
-      &alpha, b.values.data, blas_type(b), blas_size(b.row_stride), b.batch_stride,  //
-      a.values.data, blas_type(a), blas_size(a.row_stride), a.batch_stride,          //
-      &beta, c.values.data, blas_type(c), blas_size(c.row_stride), c.batch_stride,   //
-      blas_size(product.batch), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+  if (product.batch == 1) {
+    const cublasStatus_t status = cublasGemmEx(blas(), blas_operation(b), blas_operation(a), n, m, k,  //
+                                               &alpha, b.values.data, blas_type(b), ldb,               //
+                                               a.values.data, blas_type(a), lda,                       //
+                                               &beta, c.values.data, blas_type(c), ldc,                //
+                                               CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    return check(status, {"cublasGemmEx", __FILE__, __LINE__});
+  }
+  const cublasStatus_t status =
+      cublasGemmStridedBatchedEx(blas(), blas_operation(b), blas_operation(a), n, m, k,     //
+                                 &alpha, b.values.data, blas_type(b), ldb, b.batch_stride,  //
+                                 a.values.data, blas_type(a), lda, a.batch_stride,          //
+                                 &beta, c.values.data, blas_type(c), ldc, c.batch_stride,   //
+                                 blas_size(product.batch), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
   check(status, {"cublasGemmStridedBatchedEx", __FILE__, __LINE__});
 }
 

@@ -10,7 +10,7 @@ namespace rankcast::checks {
 namespace {
 
 /// Down on one stream, reversed by host code on a second, up on a third.
-Outcome check_round_trip(Backend& backend, Tier tier) {
+double round_trip_error(Backend& backend, Tier tier) {
   constexpr Count kElements = 5003;
   Values values(kElements);
   std::iota(values.begin(), values.end(), 0);
@@ -25,15 +25,21 @@ Outcome check_round_trip(Backend& backend, Tier tier) {
   backend.wait(Stream::compute, backend.record(Stream::upload, Timing::off));
 
   std::ranges::reverse(values);
-  return {fmt::format("copy through {} memory", name_of(tier)), relative_error(target.read(), values)};
+  return relative_error(target.read(), values);
 }
 
 }  // namespace
 
 std::vector<Outcome> check_copies(Backend& backend) {
   std::vector<Outcome> outcomes;
-  for (const Tier tier : {Tier::pageable, Tier::pinned, Tier::locked})
-    outcomes.push_back(check_round_trip(backend, tier));
+  for (const Tier tier : {Tier::pageable, Tier::pinned, Tier::locked}) {
+    const std::string name = fmt::format("copy through {} memory", name_of(tier));
+    try {
+      outcomes.push_back({name, round_trip_error(backend, tier)});
+    } catch (const std::exception& error) {
+      outcomes.push_back({name, kBroken, 0, error.what()});
+    }
+  }
   return outcomes;
 }
 

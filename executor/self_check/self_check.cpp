@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <deque>
 
+#include <fmt/core.h>
+
 #include "executor/job.hpp"
 #include "executor/self_check/guarded_tensor.hpp"
 
@@ -10,11 +12,15 @@ namespace rankcast {
 namespace checks {
 namespace {
 
-/// Storing in bf16 is off by up to 2^-8. Attention in bf16 also rounds its probabilities and their gradients.
+/// Storing in bf16 is off by up to 2^-8. Attention in bf16 also rounds its probabilities and their gradients, and
+/// cuBLAS may round the parts of a matmul that it splits.
 double tolerance_of(const KernelCase& example, DType dtype) {
   if (dtype == DType::int32) return 0;
   if (dtype == DType::fp32) return 5e-5;
-  return std::holds_alternative<kernel::Attend>(example.kernel) ? 2e-2 : 5e-3;
+  if (std::holds_alternative<kernel::Attend>(example.kernel)) return 2e-2;
+  const bool matmul = std::holds_alternative<kernel::Matmul>(example.kernel) ||
+                      std::holds_alternative<kernel::GroupedMatmul>(example.kernel);
+  return matmul ? 1e-2 : 5e-3;
 }
 
 Outcome compare_with_reference(Backend& backend, const KernelCase& example) {
@@ -40,6 +46,24 @@ Outcome compare_with_reference(Backend& backend, const KernelCase& example) {
   return worst;
 }
 
+/// Among several ranks an exception ends the job, since the others would wait for ever. A rank that is alone keeps its
+/// other results, and as its jobs use no collectives, it does not fail for want of a network.
+std::vector<Outcome> try_collectives(Backend& backend, Job& job, bool brief, Value& warnings) {
+  if (job.size() > 1) return check_collectives(backend, job, brief);
+  if (brief) return {};
+  try {
+    backend.connect(job.world());
+  } catch (const std::exception& error) {
+    warnings.push_back(fmt::format("Collectives, which one rank does not need, were not checked: {}", error.what()));
+    return {};
+  }
+  try {
+    return check_collectives(backend, job, brief);
+  } catch (const std::exception& error) {
+    return {{"collectives", kBroken, 0, error.what()}};
+  }
+}
+
 }  // namespace
 
 Outcome check_kernel(Backend& backend, const KernelCase& example) {
@@ -55,8 +79,8 @@ Outcome check_kernel(Backend& backend, const KernelCase& example) {
 Value self_check(Backend& backend, Job& job, bool brief) {
   std::vector<checks::Outcome> outcomes = checks::check_copies(backend);
   for (const auto& example : checks::kernel_cases(brief)) outcomes.push_back(checks::check_kernel(backend, example));
-  if (!brief || job.size() > 1)
-    std::ranges::move(checks::check_collectives(backend, job, brief), std::back_inserter(outcomes));
+  Value warnings = Value::list(backend.describe().at("warnings").items());
+  std::ranges::move(checks::try_collectives(backend, job, brief, warnings), std::back_inserter(outcomes));
 
   Value list = Value::list();
   bool all_passed = true;
@@ -70,7 +94,6 @@ Value self_check(Backend& backend, Job& job, bool brief) {
     list.push_back(std::move(entry));
     all_passed = all_passed && passed;
   }
-  const Value warnings = Value::list(backend.describe().at("warnings").items());
   return Value::object({{"passed", all_passed}, {"checks", list}, {"warnings", warnings}});
 }
 

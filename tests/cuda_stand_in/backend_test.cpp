@@ -26,24 +26,55 @@ WorkerOptions workers_in(const char* folder, BackendKind backend) {
   return {.backend = backend, .threads = 1, .timeout_s = 120};
 }
 
-TEST_CASE("a fused attention is used if it passes the self-check, and replaced with a warning if not") {
-  const bool correct = GENERATE(true, false);
+/// The tiled attention under another name, for heads of `kLeastWidth` or more.
+template <Count kLeastWidth, bool kCorrect = true>
+cuda::FusedAttention fusion() {
+  return {"Fusion", "1", [](cuda::Queue& queue, Launch launch) -> std::optional<std::string> {
+            auto& op = std::get<kernel::Attend>(launch.kernel);
+            if (op.qk_dim < kLeastWidth) return "too narrow";
+            op.causal = op.causal && kCorrect;
+            cuda::launch_kernel(queue, launch);
+            return std::nullopt;
+          }};
+}
+
+TEST_CASE("a fused attention that is missing, wrong or never runs is replaced, with a warning") {
+  using Loader = cuda::FusedAttention (*)();
+  const auto [load, warning] = GENERATE(table<Loader, const char*>({
+      {[]() -> cuda::FusedAttention { throw std::runtime_error("no Fusion here"); }, "no Fusion here"},
+      {fusion<1, false>, "Fusion's fused attention failed the self-check"},
+      {fusion<1000>,
+       "Fusion declined every shape of the self-check, such as length 192 with 4 heads of 64 (too narrow)"},
+  }));
   Job job;
-  int launches = 0;
-  const auto attend = [&](cuda::Queue& queue, Launch launch) {
-    if (!correct) std::get<kernel::Attend>(launch.kernel).causal = false;
-    if (launch.operands[0].elements > 10000 && correct) return false;  // declining a shape is no failure
-    ++launches;
-    cuda::launch_kernel(queue, launch);
-    return true;
+  const Value description = make_cuda_backend(job, {}, load)->describe();
+  CHECK(description.at("attention") == Value("tiled"));
+  REQUIRE(description.at("warnings").items().size() == 1);
+  CHECK_THAT(description.at("warnings").items().front().as_text(), Catch::Matchers::StartsWith(warning));
+}
+
+TEST_CASE("the backend names the attention that has run since the self-check") {
+  Job job;
+  const auto backend = make_cuda_backend(job, {}, fusion<10>);
+  const auto attention_after = [&](DType dtype, Count width) {
+    for (const checks::KernelCase& example : checks::kernel_cases(true)) {
+      const auto* op = std::get_if<kernel::Attend>(&example.kernel);
+      if (op == nullptr || op->qk_dim != width || example.operands[0].dtype != dtype) continue;
+      CHECK(checks::check_kernel(*backend, example).passed());
+    }
+    return backend->describe().at("attention").as_text();
   };
-  const auto backend = make_cuda_backend(job, {}, {"Fusion", "1", attend});
-  launches = 0;
-  const Value report = self_check(*backend, job, true);
-  check_all_passed(report);
-  CHECK((launches > 0) == correct);
-  CHECK(backend->describe().at("attention").as_text() == (correct ? "Fusion" : "tiled"));
-  CHECK((to_json(report.at("warnings")).find("Fusion's fused attention failed") == std::string::npos) == correct);
+  const auto warnings = [&] { return to_json(backend->describe().at("warnings")); };
+
+  CHECK(attention_after(DType::bf16, 8) == "tiled");
+  CHECK(warnings() == "[]");
+  backend->start_measuring();
+  CHECK(attention_after(DType::fp32, 12) == "tiled");
+  backend->start_measuring();
+  CHECK(attention_after(DType::bf16, 12) == "Fusion");
+  CHECK(warnings() == "[]");
+  CHECK(attention_after(DType::bf16, 8) == "Fusion and tiled");
+  CHECK_THAT(warnings(), Catch::Matchers::Contains("heads of 8 (too narrow)"));
 }
 
 TEST_CASE("failures on the CUDA backend say what failed and where") {
@@ -88,6 +119,13 @@ TEST_CASE("the CUDA backend passes the full self-check on the stand-in") {
 }
 
 #ifdef RANKCAST_MPI
+TEST_CASE("ranks that each see only their own GPU are refused") {
+  setenv("CUDA_VISIBLE_DEVICES", "0", 1);
+  CHECK_THROWS_WITH(run_self_check(workers_in(RANKCAST_STAND_IN_WORKERS, BackendKind::cuda), 2),
+                    Catch::Matchers::Contains("--gpu-bind=none"));
+  unsetenv("CUDA_VISIBLE_DEVICES");
+}
+
 TEST_CASE("on two ranks of the stand-in, the CUDA backend trains with the CPU backend's losses") {
   const char* keys = GENERATE(
       R"({"model": {"model_type": "llama", "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2,

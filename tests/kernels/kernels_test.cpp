@@ -70,6 +70,18 @@ TEST_CASE("the self-check notices collectives that move nothing") {
   }
 }
 
+TEST_CASE("one rank whose collectives cannot start still reports its kernels") {
+  struct Offline : InlineBackend {
+    using InlineBackend::InlineBackend;
+    void connect(const Group&) override { throw std::runtime_error("no interface is up"); }
+  } backend(1);
+  Job job;
+  const Value report = self_check(backend, job, false);
+  CHECK(report.at("passed").as_bool());
+  CHECK(report.at("checks").items().size() > kernel_cases(false).size());
+  CHECK_THAT(to_json(report.at("warnings")), Catch::Matchers::Contains("were not checked: no interface is up"));
+}
+
 TEST_CASE("weights depend on the seed, the parameter and the element, never on the slice") {
   constexpr Count kWhole = 40000;
   const Values whole = initial_weights(2, {kWhole}, kWhole);

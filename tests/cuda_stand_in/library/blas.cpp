@@ -97,10 +97,6 @@ cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
   return blas_call([&] { handle->stream = stream; });
 }
 
-cublasStatus_t cublasSetMathMode(cublasHandle_t, cublasMath_t mode) {
-  return blas_call([&] { require(mode != CUBLAS_TF32_TENSOR_OP_MATH, "TF32 is not stood in for"); });
-}
-
 cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb,
                                           int m, int n, int k, const void* alpha, const void* a, cudaDataType a_type,
                                           int lda, long long stride_a, const void* b, cudaDataType b_type, int ldb,
@@ -123,4 +119,12 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
                        blas_product(left, right, result, scale, keep, batch);
                      });
   });
+}
+
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, int m, int n,
+                            int k, const void* alpha, const void* a, cudaDataType a_type, int lda, const void* b,
+                            cudaDataType b_type, int ldb, const void* beta, void* c, cudaDataType c_type, int ldc,
+                            cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
+  return cublasGemmStridedBatchedEx(handle, transa, transb, m, n, k, alpha, a, a_type, lda, 0, b, b_type, ldb, 0, beta,
+                                    c, c_type, ldc, 0, 1, compute, algorithm);
 }

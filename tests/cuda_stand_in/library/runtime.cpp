@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "library/device.hpp"
+#include "model/suggest.hpp"
 
 using namespace rankcast;
 using stand_in::device;
@@ -58,7 +59,9 @@ cudaError_t cudaDriverGetVersion(int* version) {
 cudaError_t cudaRuntimeGetVersion(int* version) { return cudaDriverGetVersion(version); }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  return runtime_call([&] { *count = kDeviceCount; });
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return runtime_call(
+      [&] { *count = visible != nullptr ? static_cast<int>(split(visible, ',').size()) : kDeviceCount; });
 }
 
 cudaError_t cudaSetDevice(int number) {
