@@ -1,13 +1,16 @@
 // rankcast._core: the API's functions, from a request to a document. Both cross as JSON, so that the package's types
-// are plain Python and the interpreter is free for the whole of a call.
+// are plain Python and the interpreter is free for the whole of a call. It uses CPython's stable ABI, so that
+// one build serves every Python from 3.10 on.
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <exception>
 #include <future>
+#include <memory>
+#include <new>
 #include <string>
 
-#include <nanobind/nanobind.h>
-#include <nanobind/stl/string.h>
+#include <Python.h>
 
 #include "api/compare.hpp"
 #include "api/inspect.hpp"
@@ -18,10 +21,11 @@
 #include "api/version.hpp"
 #include "model/error.hpp"
 
-namespace nb = nanobind;
-
 namespace rankcast {
 namespace {
+
+/// Python's own exception is set already.
+struct PythonError : std::exception {};
 
 ScenarioRequest scenario_request(const Value& request) {
   return {.file = request.at("file").as_text(), .keys = request.at("keys")};
@@ -34,10 +38,10 @@ Value interruptible_plan(const Value& request) {
                          [&wanted](double /*share*/, std::string_view /*text*/) { return wanted.load(); }};
   auto report = std::async(std::launch::async, [&plan] { return to_value(find_plans(plan)); });
   while (report.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
-    const nb::gil_scoped_acquire lock;
-    if (PyErr_CheckSignals() == 0) continue;
-    wanted = false;
-    throw nb::python_error();
+    const PyGILState_STATE lock = PyGILState_Ensure();
+    wanted = PyErr_CheckSignals() == 0;
+    PyGILState_Release(lock);
+    if (!wanted) throw PythonError();
   }
   return report.get();
 }
@@ -55,36 +59,72 @@ Value saved_files(const Value& request) {
   return Value::object({{"files", Value::list_of(save_plan(scenario, request.at("folder").as_text()))}});
 }
 
-void define(nb::module_& module, const char* name, Value (*function)(const Value& request)) {
-  module.def(
-      name, [function](const std::string& request) { return to_json(function(parse_json(request))); },
-      nb::call_guard<nb::gil_scoped_release>());
+Value simulated(const Value& request) { return to_value(simulate(scenario_request(request))); }
+Value inspected(const Value& request) { return to_value(inspect(scenario_request(request))); }
+Value builtin_machines(const Value& /*request*/) { return to_value(list_builtins(false, true)); }
+
+PyObject* python_text(const std::string& text) {
+  return PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace");
 }
 
-void raise_input_error(const std::exception_ptr& thrown, void* /*payload*/) {
+PyObject* set_error(PyObject* type, PyObject* arguments) {
+  if (type != nullptr && arguments != nullptr) PyErr_SetObject(type, arguments);
+  Py_XDECREF(arguments);
+  return nullptr;
+}
+
+PyObject* raise_input_error(const InputError& error) {
+  PyObject* errors = PyImport_ImportModule("rankcast._errors");
+  if (errors == nullptr) return nullptr;
+  PyObject* type = PyObject_GetAttrString(errors, "InputError");
+  const InputError::Details& details = error.details();
+  set_error(type, Py_BuildValue("(NNNN)", python_text(error.what()), python_text(details.key),
+                                python_text(details.value), python_text(details.file)));
+  Py_XDECREF(type);
+  Py_DECREF(errors);
+  return nullptr;
+}
+
+std::string answer_without_gil(Value (*function)(const Value&), const char* request) {
+  const std::unique_ptr<PyThreadState, decltype(&PyEval_RestoreThread)> released(PyEval_SaveThread(),
+                                                                                 PyEval_RestoreThread);
+  return to_json(function(parse_json(request)));
+}
+
+template <Value (*kFunction)(const Value& request)>
+PyObject* exported(PyObject* /*module*/, PyObject* request) {
+  const char* text = PyUnicode_AsUTF8AndSize(request, nullptr);
+  if (text == nullptr) return nullptr;
   try {
-    std::rethrow_exception(thrown);
+    return python_text(answer_without_gil(kFunction, text));
+  } catch (const PythonError&) {
+    return nullptr;
   } catch (const InputError& error) {
-    const InputError::Details& details = error.details();
-    // Through JSON, which mends text that is not UTF-8.
-    const std::string fields = to_json(Value::list({error.what(), details.key, details.value, details.file}));
-    const nb::object type = nb::module_::import_("rankcast._errors").attr("InputError");
-    PyErr_SetObject(type.ptr(), type(*nb::module_::import_("json").attr("loads")(fields)).ptr());
+    return raise_input_error(error);
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    return set_error(PyExc_RuntimeError, python_text(error.what()));
   }
 }
 
-void define_module(nb::module_& module) {
-  nb::register_exception_translator(raise_input_error);
-  module.attr("version") = std::string(version());
-  define(module, "simulate", [](const Value& request) { return to_value(simulate(scenario_request(request))); });
-  define(module, "inspect", [](const Value& request) { return to_value(inspect(scenario_request(request))); });
-  define(module, "plan", interruptible_plan);
-  define(module, "compare", compared_scenarios);
-  define(module, "save", saved_files);
-  define(module, "machines", [](const Value& /*request*/) { return to_value(list_builtins(false, true)); });
+PyObject* create_module() {
+  static std::array functions{PyMethodDef{"simulate", exported<simulated>, METH_O},
+                              PyMethodDef{"inspect", exported<inspected>, METH_O},
+                              PyMethodDef{"plan", exported<interruptible_plan>, METH_O},
+                              PyMethodDef{"compare", exported<compared_scenarios>, METH_O},
+                              PyMethodDef{"save", exported<saved_files>, METH_O},
+                              PyMethodDef{"machines", exported<builtin_machines>, METH_O},
+                              PyMethodDef{}};
+  static PyModuleDef definition{PyModuleDef_HEAD_INIT, "rankcast._core", nullptr, -1, functions.data()};
+  PyObject* module = PyModule_Create(&definition);
+  if (module != nullptr && PyModule_AddStringConstant(module, "version", std::string(version()).c_str()) != 0) {
+    Py_CLEAR(module);
+  }
+  return module;
 }
 
 }  // namespace
 }  // namespace rankcast
 
-NB_MODULE(_core, module) { rankcast::define_module(module); }  // NOLINT(performance-unnecessary-value-param)
+PyMODINIT_FUNC PyInit__core() { return rankcast::create_module(); }
