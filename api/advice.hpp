@@ -9,6 +9,9 @@ namespace rankcast {
 /// `simulation` is that of `inputs` as they are.
 search::Advice advise(const ScenarioInputs& inputs, const Simulation& simulation);
 
+/// By key, how a real job makes the tip's changes.
+Value where_to_set(const search::Tip& tip);
+
 Value to_value(const search::Advice& advice);
 Value to_value(const std::vector<search::Tip>& tips);
 

@@ -120,6 +120,14 @@ std::vector<std::string> causes_of_difference(const Simulation& first, const Sim
   return causes;
 }
 
+/// A profile of the user's stands under its name, since its contents would fill the table.
+Value machine_label(const Machine& machine) {
+  Value spec = to_value(machine);
+  if (!spec.at("gpu").is_object()) return spec;
+  spec["gpu"] = machine.name;
+  return spec.members().size() == 1 ? Value(machine.name) : spec;
+}
+
 std::vector<DifferingKey> differing_keys(const std::vector<ComparedScenario>& scenarios) {
   std::vector<Value> settings;
   Value every_key = Value::object();
@@ -136,7 +144,10 @@ std::vector<DifferingKey> differing_keys(const std::vector<ComparedScenario>& sc
     const auto differs = [&](const Value& value) {
       return value != member.value && !(value.is_null() && search::is_deepspeed_path(member.key));
     };
-    if (std::ranges::any_of(difference.values, differs)) differences.push_back(std::move(difference));
+    if (std::ranges::none_of(difference.values, differs)) continue;
+    for (std::size_t index = 0; index < scenarios.size() && member.key == "machine"; ++index)
+      difference.values[index] = machine_label(*scenarios[index].simulation.scenario().machine);
+    differences.push_back(std::move(difference));
   }
   return differences;
 }
@@ -204,6 +215,11 @@ Value comparison_rows(const Comparison& comparison) {
     rows.push_back(search::merged(simulation_row(comparison.scenarios[index].simulation), row));
   }
   return rows;
+}
+
+std::vector<Unmodelled> undecided_settings(const Simulation& simulation) {
+  if (simulation.uncertainty.verdict != Verdict::unknown) return {};
+  return undecided_by(simulation.scenario(), simulation.fits());
 }
 
 Value simulation_row(const Simulation& simulation) {

@@ -3,39 +3,26 @@
 #include <algorithm>
 #include <array>
 #include <string_view>
-#include <vector>
 
 #include <fmt/core.h>
 
-#include "model/scenario_keys.hpp"
+#include "api/launch_duties.hpp"
+#include "model/error.hpp"
+#include "model/machine.hpp"
 #include "plan/graph/layout.hpp"
 
 namespace rankcast {
 namespace {
 
-/// Lines of a script. Only numbers and rankcast's own words go into them, never a user's text.
-class ScriptLines {
- public:
-  void add(std::string line) { lines_.push_back(std::move(line)); }
-  void add_if(bool wanted, std::string line) {
-    if (wanted) add(std::move(line));
-  }
-  template <class Figure>
-  void set(std::string_view name, const Figure& figure) {
-    add(fmt::format("{} {}", name, figure));
-  }
-
-  [[nodiscard]] std::string each_after(std::string_view lead) const {
-    std::string text;
-    for (const std::string& line : lines_) text += fmt::format("{}{}", lead, line);
-    return text;
-  }
-
- private:
-  std::vector<std::string> lines_;
-};
+constexpr const char* kConfigArgument = R"(--deepspeed "$here/ds_config.json")";
 
 Count node_count(const Scenario& job) { return ceil_div(job.gpus, job.gpus_per_node); }
+
+/// With mixed precision accelerate raises the trained weights to fp32, which bf16_pure does without.
+bool mixes_precision(const Scenario& job) {
+  return job.precision != Precision::fp32 &&
+         (job.precision != Precision::bf16_pure || job.framework == Framework::deepspeed);
+}
 
 std::string_view trainer_optimizer(OptimizerKind kind) {
   // The Trainer has no name for AdamW's loop; its unfused one takes foreach.
@@ -46,12 +33,13 @@ std::string_view trainer_optimizer(OptimizerKind kind) {
 
 ScriptLines trainer_arguments(const Scenario& job) {
   ScriptLines words;
-  const bool deepspeed = job.framework == Framework::deepspeed;
-  words.add_if(deepspeed, R"(--deepspeed "$here/ds_config.json")");
+  words.add_if(job.framework == Framework::deepspeed, kConfigArgument);
   words.set("--per_device_train_batch_size", job.micro_batch);
   words.set("--gradient_accumulation_steps", job.grad_accum);
   words.set("--gradient_checkpointing", job.recompute == Recompute::full);
-  words.add_if(job.compute_dtype() != DType::fp32, fmt::format("--{} true", name_of(job.compute_dtype())));
+  words.add_if(job.is_fsdp() && job.grad_accum > 1 && !job.no_sync,
+               R"(--accelerator_config '{"gradient_accumulation_kwargs": {"sync_each_batch": true}}')");
+  words.add_if(mixes_precision(job), fmt::format("--{} true", name_of(job.compute_dtype())));
   words.set("--max_grad_norm", job.grad_clip);
   if (!job.deepspeed.written.at("optimizer").is_object()) words.set("--optim", trainer_optimizer(job.optimizer));
   const Scenario usual;
@@ -78,6 +66,30 @@ std::string pipeline_layout(const Scenario& job) {
   return text;
 }
 
+void add_megatron_kernels(const Scenario& job, ScriptLines& words) {
+  words.add_if(!job.transformer_engine, "--transformer-impl local --no-persist-layer-norm --no-rope-fusion");
+  words.add_if(job.kernels == Kernels::eager, "--no-bias-gelu-fusion --no-bias-swiglu-fusion --no-bias-dropout-fusion");
+  words.add_if(job.attention == AttentionKind::eager, "--no-masked-softmax-fusion");
+  // sdpa and flash are priced as Transformer Engine's own choice, which may be cuDNN's kernel.
+  words.add_if(job.transformer_engine && job.attention == AttentionKind::flash3, "--attention-backend flash");
+  words.add_if(job.transformer_engine &&
+                   (job.attention == AttentionKind::eager || job.attention == AttentionKind::fused_softmax),
+               "--attention-backend unfused");
+  words.add("--no-create-attention-mask-in-dataloader");
+  words.add_if(job.loss == LossKind::fused_ce, "--cross-entropy-loss-fusion --cross-entropy-fusion-impl te");
+}
+
+void add_megatron_optimizer(const Scenario& job, ScriptLines& words) {
+  const Scenario usual;
+  words.add_if(job.optimizer == OptimizerKind::sgd, "--optimizer sgd --sgd-momentum 0");
+  words.add_if(job.optimizer == OptimizerKind::lion, "--optimizer lion");
+  words.add_if(job.lr != usual.lr, fmt::format("--lr {}", job.lr));
+  words.add_if(job.weight_decay != usual.weight_decay, fmt::format("--weight-decay {}", job.weight_decay));
+  words.add_if(job.beta1 != usual.beta1 || job.beta2 != usual.beta2,
+               fmt::format("--adam-beta1 {} --adam-beta2 {}", job.beta1, job.beta2));
+  words.set("--clip-grad", job.grad_clip);
+}
+
 ScriptLines megatron_arguments(const Scenario& job) {
   ScriptLines words;
   const Count layers = std::ssize(job.model->blocks);
@@ -96,8 +108,7 @@ ScriptLines megatron_arguments(const Scenario& job) {
                                        job.cp_kind == ContextParallelKind::ring ? "p2p" : "a2a"));
   if (has_experts(*job.model)) {
     words.set("--expert-model-parallel-size", job.ep);
-    words.add("--moe-token-dispatcher-type alltoall");
-    words.add_if(job.experts == ExpertsKind::grouped, "--moe-grouped-gemm");
+    words.add("--moe-token-dispatcher-type alltoall --moe-grouped-gemm");
     if (const auto factor = job.moe.capacity_factor) {
       words.add(fmt::format("--moe-expert-capacity-factor {} --moe-pad-expert-input-to-capacity", *factor));
     }
@@ -113,47 +124,17 @@ ScriptLines megatron_arguments(const Scenario& job) {
   words.add_if(job.grad_dtype == DType::bf16, "--grad-reduce-in-bf16");
   words.add_if(job.grad_dtype == DType::fp32 && job.precision == Precision::fp16,
                "--accumulate-allreduce-grads-in-fp32");
-  words.add_if(job.attention == AttentionKind::flash || job.attention == AttentionKind::flash3,
-               "--attention-backend flash");
-  words.add_if(job.attention == AttentionKind::eager || job.attention == AttentionKind::fused_softmax,
-               "--attention-backend unfused");
-  words.add_if(job.optimizer == OptimizerKind::sgd, "--optimizer sgd");
-  words.set("--clip-grad", job.grad_clip);
+  add_megatron_kernels(job, words);
+  add_megatron_optimizer(job, words);
   return words;
 }
 
-/// What the plan takes for granted, and no argument can set.
-ScriptLines duties_of_script(const Scenario& job) {
-  ScriptLines duties;
-  if (job.framework == Framework::megatron) {
-    duties.add("be given the model's own arguments, the data and the learning rate");
-  } else {
-    constexpr std::array<std::string_view, 5> kAttention{"sdpa", "flash_attention_2", "flash_attention_3", "eager",
-                                                         "eager"};
-    const bool deepspeed = job.framework == Framework::deepspeed;
-    duties.add(fmt::format("make sequences of at most {} tokens", job.seq_len));
-    duties.add(fmt::format("load the model with attn_implementation=\"{}\"",
-                           kAttention[static_cast<std::size_t>(job.attention)]));
-    duties.add_if(job.zero_init, "make its TrainingArguments before it loads the model, which is then built sharded");
-    duties.add_if(deepspeed && job.pp > 1, "build the model as a deepspeed.PipelineModule");
-    duties.add_if(deepspeed && job.shard_group > 0, "build the model under deepspeed.zero.MiCS_Init");
-    duties.add_if(!deepspeed && job.tp > 1, "load the model with tp_plan=\"auto\"");
-    duties.add_if(job.moe.num_experts > 0,
-                  fmt::format("use deepspeed.moe.layer.MoE with num_experts={}, k={}, ep_size={}", job.moe.num_experts,
-                              job.moe.top_k, job.ep));
-    duties.add_if(deepspeed && job.moe.max_group_size != MoeSettings().max_group_size,
-                  fmt::format("call split_params_into_different_moe_groups_for_optimizer with max_group_size={}",
-                              job.moe.max_group_size > 0 ? std::to_string(job.moe.max_group_size) : "None"));
-    duties.add_if(job.loss != LossKind::hf, fmt::format("compute the loss as {}", choice_name("loss", job.loss)));
-    duties.add_if(job.recompute == Recompute::selective, "checkpoint the core of attention");
-    duties.add_if(job.precision == Precision::fp8, "run the matrix products in fp8");
-  }
-  duties.add_if(job.precision == Precision::bf16_pure, "keep the weights and the optimizer's states in bf16");
-  duties.add_if(job.activation_offload, "offload the saved activations");
-  duties.add_if(job.tiled_mlp, "run the MLPs in tiles");
-  duties.add_if(job.lora_rank > 0,
-                fmt::format("add LoRA adapters of rank {} to {}-bit weights", job.lora_rank, job.base_bits));
-  return duties;
+ScriptLines script_arguments(const Scenario& job, TrainingLoop loop) {
+  if (loop == TrainingLoop::megatron) return megatron_arguments(job);
+  if (loop == TrainingLoop::trainer) return trainer_arguments(job);
+  ScriptLines words;
+  words.add_if(loop == TrainingLoop::own && job.framework == Framework::deepspeed, kConfigArgument);
+  return words;
 }
 
 ScriptLines launch_environment(const Scenario& job) {
@@ -161,6 +142,9 @@ ScriptLines launch_environment(const Scenario& job) {
   variables.add_if(job.allocator == AllocatorMode::expandable_segments,
                    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True");
   variables.add_if(job.framework == Framework::megatron, "CUDA_DEVICE_MAX_CONNECTIONS=1");
+  // Both launchers would leave a rank one thread for its optimizer.
+  const Count cores = std::max<Count>(1, job.machine->host.cores / std::min(job.gpus, job.gpus_per_node));
+  variables.add_if(job.offload_optimizer != Offload::none, fmt::format("OMP_NUM_THREADS={}", cores));
   if (job.framework == Framework::deepspeed && job.cp > 1) {
     variables.add("ACCELERATE_USE_PARALLELISM_CONFIG=true");
     variables.add(fmt::format("PARALLELISM_CONFIG_SP_BACKEND=deepspeed PARALLELISM_CONFIG_SP_SIZE={}", job.cp));
@@ -169,11 +153,11 @@ ScriptLines launch_environment(const Scenario& job) {
   return variables;
 }
 
-std::string launcher_command(const Scenario& job) {
+std::string launcher_command(const Scenario& job, bool by_accelerate) {
   const bool alone = node_count(job) == 1;
   constexpr std::string_view kNode = R"("${NODE_RANK:?}")", kHost = R"("${MASTER_ADDR:?}")",
                              kPort = R"("${MASTER_PORT:-29500}")";
-  if (job.framework != Framework::deepspeed && job.framework != Framework::megatron) {
+  if (by_accelerate) {
     return R"(accelerate launch --config_file "$here/accelerate.yaml")" +
            (alone ? ""
                   : fmt::format(" \\\n  --machine_rank {} --main_process_ip {} --main_process_port {}", kNode, kHost,
@@ -206,7 +190,7 @@ std::string fsdp_block(const Scenario& job) {
     keys.add("fsdp_backward_prefetch: BACKWARD_PRE");
     keys.add("fsdp_sync_module_states: true");
   }
-  keys.add("fsdp_auto_wrap_policy: TRANSFORMER_BASED_WRAP");
+  keys.set("fsdp_auto_wrap_policy:", job.fsdp_wrap == FsdpWrap::layer ? "TRANSFORMER_BASED_WRAP" : "NO_WRAP");
   keys.add("fsdp_state_dict_type: SHARDED_STATE_DICT");
   keys.set("fsdp_offload_params:", job.offload_param != Offload::none);
   keys.set("fsdp_cpu_ram_efficient_loading:", job.zero_init);
@@ -218,32 +202,45 @@ std::string fsdp_block(const Scenario& job) {
   mesh.set("dp_replicate_size:", job.dp() / shards);
   mesh.set("dp_shard_size:", shards);
   mesh.set("tp_size:", job.tp);
-  mesh.set(job.cp_kind == ContextParallelKind::ring ? "cp_size:" : "sp_size:", job.cp);
+  mesh.set("cp_size:", job.cp);
   return text + "\nparallelism_config:" + mesh.each_after("\n  parallelism_config_");
 }
 
 }  // namespace
 
-std::string launch_script(const Scenario& scenario) {
-  const bool megatron = scenario.framework == Framework::megatron;
+bool launches_by_accelerate(const ResolvedScenario& job) {
+  return (job.scenario.is_fsdp() || job.scenario.framework == Framework::ddp) &&
+         training_loop_of(job) != TrainingLoop::own;
+}
+
+std::string launch_script(const ResolvedScenario& resolved) {
+  const Scenario& scenario = resolved.scenario;
+  const TrainingLoop loop = training_loop_of(resolved);
+  const bool megatron = loop == TrainingLoop::megatron;
   const Count nodes = node_count(scenario);
   return fmt::format(
       "#!/bin/sh\n# Written by rankcast; format: 1\n#\n#   {}sh launch.sh {} ITS_OWN_ARGUMENTS...\n#\n{}"
       "# The training script must:{}\nset -eu\n{}{}\nexec {} \\\n  \"$@\"{}\n",
       nodes > 1 ? "NODE_RANK=0 MASTER_ADDR=HOST " : "", megatron ? "pretrain_gpt.py" : "train.py",
       nodes > 1 ? fmt::format("# Run it on each of the {} nodes, with its own NODE_RANK.\n", nodes) : "",
-      duties_of_script(scenario).each_after("\n#   - "), megatron ? "" : R"(here=$(dirname -- "$0"))",
-      launch_environment(scenario).each_after("\nexport "), launcher_command(scenario),
-      (megatron ? megatron_arguments(scenario) : trainer_arguments(scenario)).each_after(" \\\n  "));
+      duties_of_script(resolved).each_after("\n#   - "), megatron ? "" : R"(here=$(dirname -- "$0"))",
+      launch_environment(scenario).each_after("\nexport "),
+      launcher_command(scenario, launches_by_accelerate(resolved)),
+      script_arguments(scenario, loop).each_after(" \\\n  "));
 }
 
 std::string accelerate_config(const Scenario& scenario) {
+  if (node_count(scenario) > 1 && scenario.gpus % scenario.gpus_per_node != 0) {
+    throw InputError({"", "gpus", std::to_string(scenario.gpus),
+                      "cannot be saved: the plan fills its nodes in order, and accelerate spreads processes evenly",
+                      "Use whole nodes, or give nodes"});
+  }
   const bool ddp = scenario.framework == Framework::ddp;
   const std::string_view plain = scenario.gpus > 1 ? "MULTI_GPU" : "'NO'";
   ScriptLines keys;
   keys.add("compute_environment: LOCAL_MACHINE");
   keys.set("distributed_type:", ddp ? plain : "FSDP");
-  keys.set("mixed_precision:", scenario.precision == Precision::fp32 ? "'no'" : name_of(scenario.compute_dtype()));
+  keys.set("mixed_precision:", mixes_precision(scenario) ? name_of(scenario.compute_dtype()) : "'no'");
   keys.set("num_machines:", node_count(scenario));
   keys.set("num_processes:", scenario.gpus);
   keys.add("machine_rank: 0");

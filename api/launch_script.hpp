@@ -3,14 +3,17 @@
 
 #include <string>
 
-#include "model/scenario.hpp"
+#include "model/resolve.hpp"
 
 namespace rankcast {
 
 /// A POSIX shell script that adds the plan's environment and arguments to the user's training script.
-std::string launch_script(const Scenario& scenario);
+std::string launch_script(const ResolvedScenario& resolved);
 
-/// For FSDP and DDP.
+/// Whether that script needs accelerate_config() beside it.
+bool launches_by_accelerate(const ResolvedScenario& job);
+
+/// Throws InputError where accelerate cannot start that many processes.
 std::string accelerate_config(const Scenario& scenario);
 
 }  // namespace rankcast

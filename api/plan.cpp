@@ -1,11 +1,13 @@
 #include "api/plan.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <utility>
 
 #include <fmt/core.h>
 
+#include "api/compare.hpp"
 #include "api/plan_options.hpp"
 #include "model/machine.hpp"
 #include "model/scenario_keys.hpp"
@@ -78,7 +80,8 @@ class Planner {
       }
     }
     given_ = ventures_.front().inputs.given();
-    climbs_ = options_.gpus.empty() && given_.find("gpus") == nullptr && options_.maximize.empty();
+    climbs_ = options_.gpus.empty() && given_.find("gpus") == nullptr && given_.find("nodes") == nullptr &&
+              options_.maximize.empty();
     report_.compares_clusters = climbs_ || options_.gpus.size() > 1 || options_.machines.size() > 1;
     report_.least_headroom = options_.search.headroom;
     report_.maximized = options_.maximize;
@@ -95,6 +98,7 @@ class Planner {
     }
     if (!found_.empty()) {
       rank_found();
+      explain_best();
     } else if (!report_.counts.interrupted) {
       explain_miss();
     }
@@ -110,19 +114,31 @@ class Planner {
   };
   struct Found {
     const Venture* venture = nullptr;
+    Value pinned;
     search::Trial trial;
     RankedPlan plan;
   };
 
-  [[nodiscard]] Found ranked(const Venture& venture, search::Trial trial) const {
+  /// The job as `simulate` would take it, unless it lacks something that only the search supplies.
+  static std::optional<Scenario> job_as_given(const Venture& venture, const Value& pinned) {
+    try {
+      return venture.inputs.resolve(pinned).scenario;
+    } catch (const InputError&) {
+      return std::nullopt;
+    }
+  }
+
+  [[nodiscard]] Found ranked(const Venture& venture, const Value& pinned, search::Trial trial) const {
     RankedPlan plan{simulation_of(trial.resolved, trial.prediction), trial.changes, trial.fullness};
     for (const char* key : {"framework", "global_batch"}) plan.chosen.erase(key);
+    const std::optional<Scenario> job = job_as_given(venture, pinned);
+    const Value usual = job ? search::settings_of(*job) : Value();
     for (const auto& [key, value] : trial.changes.members()) {
-      const Value& given = given_.at(key);
-      if (value == (given.is_null() ? Value("none") : given)) plan.chosen.erase(key);
+      const bool stays_off = value == "none" && (usual.is_null() || usual.at(key) == "none");
+      if (value == given_.at(key) || (given_.at(key).is_null() && stays_off)) plan.chosen.erase(key);
     }
     plan.cost = training_cost(plan.simulation, options_, venture.machine);
-    return {&venture, std::move(trial), std::move(plan)};
+    return {&venture, pinned, std::move(trial), std::move(plan)};
   }
 
   [[nodiscard]] search::SearchOptions options_for(const Value& pinned) const {
@@ -147,7 +163,7 @@ class Planner {
       return std::nullopt;
     }
     Scenario best = trials.front().scenario();
-    for (search::Trial& trial : trials) found_.push_back(ranked(venture, std::move(trial)));
+    for (search::Trial& trial : trials) found_.push_back(ranked(venture, pinned, std::move(trial)));
     return best;
   }
 
@@ -222,9 +238,17 @@ class Planner {
       report_.plans.push_back(one.plan);
       report_.plans.back().on_frontier = on_frontier;
     }
-    if (report_.counts.interrupted) return;
+  }
+
+  void explain_best() {
     const Found& best = found_.front();
-    report_.suggestions = search::find_suggestions(best.venture->inputs, best.trial, options_.search.headroom);
+    const ScenarioInputs& inputs = best.venture->inputs;
+    const auto is_given = [&](const char* key) { return given_.find(key) != nullptr; };
+    const std::optional<Scenario> job = job_as_given(*best.venture, best.pinned);
+    if (job && std::ranges::any_of(std::array{"trainer", "accelerate", "deepspeed"}, is_given))
+      report_.changed = job_changes(*job, best.trial.resolved);
+    if (report_.counts.interrupted) return;
+    report_.suggestions = search::find_suggestions({inputs, best.pinned, options_.tune}, best.trial, options_.search);
   }
 
   void explain_miss() {
@@ -233,8 +257,10 @@ class Planner {
     const search::Space space(venture->inputs, pinned, options_.tune);
     std::optional<search::Trial> miss = search::nearest_miss(space, options_.search, report_.counts);
     if (!miss) return;
+    for (const std::string_view hazard : space.avoided())
+      report_.assumptions.push_back(fmt::format("not searched, since {}", hazard));
     report_.advice = search::find_remedies(venture->inputs, *miss, options_.search.headroom);
-    report_.nearest_miss = ranked(*venture, std::move(*miss)).plan;
+    report_.nearest_miss = ranked(*venture, pinned, std::move(*miss)).plan;
   }
 
   void note_assumptions() {
@@ -266,6 +292,16 @@ class Planner {
 };
 
 }  // namespace
+
+const RankedPlan* PlanReport::lead() const {
+  if (!plans.empty()) return &plans.front();
+  return nearest_miss ? &*nearest_miss : nullptr;
+}
+
+std::vector<Unmodelled> PlanReport::undecided() const {
+  if (!plans.empty()) return undecided_settings(plans.front().simulation);
+  return nearest_miss ? undecided_by(nearest_miss->simulation.scenario(), false) : std::vector<Unmodelled>();
+}
 
 PlanReport find_plans(const PlanRequest& request) { return Planner(request).run(); }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "api/job_settings.hpp"
 #include "api/simulate.hpp"
 #include "search/advice.hpp"
 #include "search/checkpoints.hpp"
@@ -44,8 +45,14 @@ struct PlanReport {
   std::string maximized;                 // the key, if any
   std::vector<search::Tip> suggestions;  // for the first plan
   std::optional<RankedPlan> nearest_miss;
-  search::Advice advice;  // for the nearest miss
+  search::Advice advice;           // for the nearest miss
+  std::vector<JobChange> changed;  // by the first plan, against the job that the user's files describe
   std::vector<std::string> assumptions;
+
+  /// The first plan, or else the nearest miss, if there is one.
+  [[nodiscard]] const RankedPlan* lead() const;
+  /// The settings that are not modelled and could turn the answer, be it a plan or that there is none.
+  [[nodiscard]] std::vector<Unmodelled> undecided() const;
 };
 
 PlanReport find_plans(const PlanRequest& request);

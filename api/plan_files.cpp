@@ -1,17 +1,16 @@
 #include "api/plan_files.hpp"
 
-#include <filesystem>
+#include <utility>
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include "api/launch_script.hpp"
+#include "api/new_folder.hpp"
 #include "model/deepspeed/read.hpp"
 #include "model/document.hpp"
 #include "model/error.hpp"
 #include "model/quantity.hpp"
-#include "model/resolve.hpp"
-#include "model/text_file.hpp"
+#include "search/changes.hpp"
 
 namespace rankcast {
 namespace {
@@ -59,14 +58,16 @@ void write_changed_keys(Value& config, const Value& wanted, const Value& untouch
 }
 
 /// The user's own config with only those keys changed in which the scenario differs from it, or a short new one.
-Value launch_config(const Scenario& scenario) {
+Value launch_config(Scenario scenario) {
+  if (scenario.precision == Precision::bf16_pure && scenario.zero_stage > 0)
+    scenario.deepspeed.half_master_weights = scenario.deepspeed.half_optimizer_states = true;
   const Value& written = scenario.deepspeed.written;
   Value wanted = to_deepspeed_config(scenario);
   Value config = written.is_object() ? written : Value::object({{"gradient_clipping", scenario.grad_clip}});
-  // DeepSpeed derives the total, by its own count of data-parallel ranks.
-  const bool states_total =
-      written.is_object() ? config.find("train_batch_size") != nullptr : scenario.dp() == scenario.gpus;
-  if (!states_total) wanted.erase("train_batch_size");
+  // DeepSpeed derives the total. It counts data-parallel ranks, and the Trainer, which checks a stated one, all ranks.
+  if (scenario.dp() != scenario.gpus) config.erase("train_batch_size");
+  if (scenario.dp() != scenario.gpus || (written.is_object() && config.find("train_batch_size") == nullptr))
+    wanted.erase("train_batch_size");
   if (wanted.find("optimizer") == nullptr) config.erase("optimizer");
   if (config.at("optimizer").is_object() && value_at(config, "optimizer.type") == value_at(wanted, "optimizer.type")) {
     for (const char* key : {"lr", "betas", "weight_decay"}) {
@@ -78,55 +79,46 @@ Value launch_config(const Scenario& scenario) {
   return config;
 }
 
-}  // namespace
+std::string as_file_text(const Value& document) { return to_json(document, 2) + '\n'; }
 
-std::vector<PlanFile> plan_files(const Scenario& scenario) {
-  std::vector<PlanFile> files{{"scenario.json", to_json(to_value(scenario), 2) + '\n'},
-                              {"launch.sh", launch_script(scenario)}};
-  if (scenario.framework == Framework::deepspeed) {
-    files.push_back({"ds_config.json", to_json(launch_config(scenario), 2) + '\n'});
-  } else if (scenario.framework != Framework::megatron) {
-    files.push_back({"accelerate.yaml", accelerate_config(scenario)});
+std::vector<FolderFile> plan_files(const ResolvedScenario& job) {
+  const Scenario& scenario = job.scenario;
+  const bool on_nvme = scenario.offload_optimizer == Offload::nvme || scenario.offload_param == Offload::nvme;
+  if (on_nvme && scenario.nvme_path.empty()) {
+    throw InputError({.key = "nvme_path",
+                      .problem = "is missing, and DeepSpeed would not start the saved plan, which offloads to NVMe",
+                      .remedy = "Give a folder on the drives with --nvme-path"});
   }
+  std::vector<FolderFile> files{{"scenario.json", as_file_text(to_value(scenario))}, {"launch.sh", launch_script(job)}};
+  if (scenario.framework == Framework::deepspeed) {
+    files.push_back({"ds_config.json", as_file_text(launch_config(scenario))});
+    if (scenario.deepspeed.written.is_object()) files.back().permissions = scenario.deepspeed.permissions;
+  }
+  if (launches_by_accelerate(job)) files.push_back({"accelerate.yaml", accelerate_config(scenario)});
   return files;
 }
 
-void check_plan_folder(const std::string& folder) {
-  namespace fs = std::filesystem;
-  const auto refuse = [&](const char* problem, const char* remedy) {
-    throw InputError({"", "save", shown(folder), problem, remedy});
-  };
-  std::error_code ignored;
-  if (folder.empty()) refuse("is no name", "Give a new folder");
-  fs::path nearest = fs::absolute(folder, ignored);
-  if (fs::exists(fs::symlink_status(nearest, ignored)) &&
-      (!fs::is_directory(nearest, ignored) || !fs::is_empty(nearest, ignored))) {
-    refuse("is there already, and nothing is overwritten", "Give a new or an empty folder");
-  }
-  while (!fs::exists(nearest, ignored) && nearest.has_relative_path()) nearest = nearest.parent_path();
-  if (!fs::is_directory(nearest, ignored) || ::access(nearest.c_str(), W_OK | X_OK) != 0) {
-    refuse("cannot be written to", "Choose another folder");
-  }
+}  // namespace
+
+std::vector<std::string> save_plan(const ResolvedScenario& job, const std::string& folder) {
+  std::vector<FolderFile> files = plan_files(job);
+  write_new_folder(folder, files);
+  std::vector<std::string> names;
+  names.reserve(files.size());
+  for (FolderFile& file : files) names.push_back(std::move(file.name));
+  return names;
 }
 
-std::vector<std::string> save_plan(const Scenario& scenario, const std::string& folder) {
-  namespace fs = std::filesystem;
-  check_plan_folder(folder);
-  const std::vector<PlanFile> files = plan_files(scenario);
-  const bool made = fs::create_directories(folder);
-  std::vector<std::string> names;
-  try {
-    for (const PlanFile& file : files) {
-      write_text_file(fs::path(folder) / file.name, file.text);
-      names.push_back(file.name);
-    }
-  } catch (...) {
-    std::error_code ignored;
-    for (const std::string& name : names) fs::remove(fs::path(folder) / name, ignored);
-    if (made) fs::remove(folder, ignored);
-    throw;
-  }
-  return names;
+std::vector<std::string> save_reported_plan(const Value& scenario, ScenarioRequest source, const std::string& folder) {
+  ResolvedScenario job = resolve_scenario({.keys = scenario});
+  Value keys = scenario;
+  keys.erase("deepspeed");
+  source.keys = search::merged(std::move(source.keys), keys);
+  const ResolvedScenario original = resolve_scenario(source);
+  job.tool = original.tool;
+  job.scenario.deepspeed.written = original.scenario.deepspeed.written;
+  job.scenario.deepspeed.permissions = original.scenario.deepspeed.permissions;
+  return save_plan(job, folder);
 }
 
 }  // namespace rankcast

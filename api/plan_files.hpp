@@ -4,21 +4,16 @@
 #include <string>
 #include <vector>
 
-#include "model/scenario.hpp"
+#include "model/resolve.hpp"
 
 namespace rankcast {
 
-struct PlanFile {
-  std::string name, text;
-};
+/// Writes scenario.json and launch.sh, and ds_config.json or accelerate.yaml where the launch reads one, as
+/// write_new_folder() does. Returns their names. Throws InputError where the files would not launch the job.
+std::vector<std::string> save_plan(const ResolvedScenario& job, const std::string& folder);
 
-/// scenario.json and launch.sh, and ds_config.json or accelerate.yaml where the framework reads one.
-std::vector<PlanFile> plan_files(const Scenario& scenario);
-
-/// Throws InputError unless `folder` is empty or can be made, so that a long search is not run in vain.
-void check_plan_folder(const std::string& folder);
-
-/// Writes all of plan_files() or none, replaces nothing, and returns their names.
-std::vector<std::string> save_plan(const Scenario& scenario, const std::string& folder);
+/// The same for a report's `scenario`. Reports lack the keys that rankcast does not read, so those of a DeepSpeed
+/// config come from `source`, the request that the report answered.
+std::vector<std::string> save_reported_plan(const Value& scenario, ScenarioRequest source, const std::string& folder);
 
 }  // namespace rankcast

@@ -8,6 +8,7 @@
 #include "api/version.hpp"
 #include "model/machine.hpp"
 #include "plan/lower.hpp"
+#include "search/hazards.hpp"
 
 namespace rankcast {
 namespace {
@@ -136,6 +137,7 @@ Simulation simulate(ResolvedScenario resolved, const SimulationOptions& options)
 
 Simulation simulation_of(ResolvedScenario resolved, Prediction prediction) {
   resolved.warnings.insert(resolved.warnings.end(), prediction.warnings.begin(), prediction.warnings.end());
+  for (const std::string_view hazard : search::hazards_of(resolved.scenario)) resolved.warnings.emplace_back(hazard);
   const Uncertainty uncertainty = uncertainty_of(resolved.scenario, prediction);
   return {std::move(resolved), std::move(prediction), uncertainty};
 }

@@ -21,6 +21,7 @@ struct ResolvedScenario {
   std::vector<std::string> given_keys;  // stated by the user, in any of their files
   std::vector<std::string> assumptions;
   std::vector<std::string> warnings;
+  std::string tool;  // whose file the job came from: "LLaMA-Factory", "axolotl", "TRL", or empty
 };
 
 ResolvedScenario resolve_scenario(const ScenarioRequest& request);

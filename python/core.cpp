@@ -55,8 +55,9 @@ Value compared_scenarios(const Value& request) {
 }
 
 Value saved_files(const Value& request) {
-  const Scenario scenario = resolve_scenario(scenario_request(request)).scenario;
-  return Value::object({{"files", Value::list_of(save_plan(scenario, request.at("folder").as_text()))}});
+  const std::vector<std::string> names =
+      save_reported_plan(request.at("scenario"), scenario_request(request), request.at("folder").as_text());
+  return Value::object({{"files", Value::list_of(names)}});
 }
 
 Value simulated(const Value& request) { return to_value(simulate(scenario_request(request))); }

@@ -1,9 +1,10 @@
-// What to change about one job. Every piece of advice has been simulated.
+// What to change about one job. Every piece of advice has the figures that `simulate` gives for it.
 #pragma once
 
 #include <string>
 #include <vector>
 
+#include "search/search.hpp"
 #include "search/trial.hpp"
 
 namespace rankcast::search {
@@ -15,17 +16,17 @@ struct Tip {
 };
 
 struct Advice {
-  std::vector<Tip> remedies;  // each makes the job fit; the least intrusive first
+  std::vector<Tip> remedies;  // each makes the job fit; the smallest first
   std::vector<Tip> futile;    // each leaves the fullest store about as full, or fuller
   bool complete = true;       // false: the work that it may take ran out first
 };
 
-/// `job` was made of `inputs`, and does not keep the headroom. Takes about a second at most, by a count of operations
-/// and not by the clock, so that the advice is the same on every machine.
+/// `job` was made of `inputs`, and does not keep the headroom. The work is limited by a count of operations and not by
+/// the clock, so that the advice is the same on every machine.
 Advice find_remedies(const ScenarioInputs& inputs, const Trial& job, double headroom);
 
-/// What a search never chooses, since it changes the mathematics or needs another library, but would make `plan` faster
-/// or much smaller. Keys that the user gave are left alone.
-std::vector<Tip> find_suggestions(const ScenarioInputs& inputs, const Trial& plan, double headroom);
+/// What a search never chooses, since it changes the mathematics or needs another library, but would make `plan`, the
+/// best of `space`, faster or much smaller. Each is planned anew. Keys that the user gave are left alone.
+std::vector<Tip> find_suggestions(const Space& space, const Trial& plan, const SearchOptions& options);
 
 }  // namespace rankcast::search

@@ -7,8 +7,10 @@ namespace rankcast::search {
 
 Bytes checkpoint_bytes(const Scenario& scenario) {
   const Bytes weight = size_of(scenario.compute_dtype());
-  const Bytes moment = scenario.precision == Precision::bf16_pure ? 2 : 4;
-  Bytes each = weight + (moment > weight ? moment : 0);
+  const bool pure = scenario.precision == Precision::bf16_pure;
+  const Bytes moment = pure || scenario.deepspeed.half_optimizer_states ? weight : 4;
+  Bytes each = weight;
+  if (!pure && scenario.precision != Precision::fp32) each += scenario.deepspeed.half_master_weights ? weight : 4;
   if (scenario.optimizer == OptimizerKind::adamw_8bit) {
     each += 2;
   } else if (scenario.optimizer != OptimizerKind::sgd) {

@@ -10,6 +10,7 @@
 #include "model/machine.hpp"
 #include "model/scenario_keys.hpp"
 #include "search/changes.hpp"
+#include "search/hazards.hpp"
 #include "search/sizes.hpp"
 
 namespace rankcast::search {
@@ -94,6 +95,7 @@ Space::Space(ScenarioInputs inputs, const Value& pinned, std::vector<std::string
       add_layout(each, changes);
     }
   }
+  avoid_doubts();
   if (!candidates_.empty() || refusal_) return;
   refusal_ = {.key = "global_batch",
               .value = std::to_string(global_batch_),
@@ -101,9 +103,13 @@ Space::Space(ScenarioInputs inputs, const Value& pinned, std::vector<std::string
               .remedy = "Change it, or leave out micro_batch and grad_accum"};
 }
 
+Space Space::with(const Value& more) const { return {inputs_, merged(pinned_, more), released_}; }
+
 /// The framework and the global batch are never chosen: they are those that `simulate` would take.
 void Space::read_job() {
-  gpus_ = fixed_or("gpus", inputs_.machine()->gpus_per_node);
+  gpus_ = fixed_or("gpus", fixed_or("nodes", 1) * inputs_.machine()->gpus_per_node);
+  gpus_per_node_ = is_free("nodes") ? machine_for_job(inputs_.machine(), gpus_)->gpus_per_node
+                                    : ceil_div(gpus_, fixed_or("nodes", 1));
   Value framework = fixed_.at("framework");
   try {
     const Scenario job = inputs_.resolve(pinned_).scenario;
@@ -168,7 +174,7 @@ std::vector<Space::Degrees> Space::degrees() const {
   const Count most_cp = fixed_or("seq_len", Scenario().seq_len) / kLeastTokensOfContextRank;
 
   std::vector<Degrees> all;
-  for (const Count tp : values_of("tp", divisors_of(inputs_.machine()->gpus_per_node, tensor ? gpus_ : 1))) {
+  for (const Count tp : values_of("tp", divisors_of(gpus_per_node_, tensor ? gpus_ : 1))) {
     for (const Count cp : values_of("cp", powers_of_two(context ? std::min(most_cp, gpus_) : 1))) {
       for (const Count pp : values_of("pp", divisors_of(gpus_, megatron ? std::ssize(model.blocks) : 1))) {
         if (gpus_ % (tp * cp * pp) != 0 || global_batch_ % (gpus_ / (tp * cp * pp)) != 0) continue;
@@ -236,7 +242,7 @@ std::vector<Value> Space::offloads(Count stage) const {
 /// Under DeepSpeed that is hpZ, since MiCS needs a training script of its own.
 std::vector<Value> Space::shard_groups(const Degrees& degrees, Count stage) const {
   const Count ranks = gpus_ / (degrees.tp * degrees.pp);
-  const Count on_node = std::max<Count>(1, inputs_.machine()->gpus_per_node / degrees.tp);
+  const Count on_node = std::max<Count>(1, gpus_per_node_ / degrees.tp);
   std::vector<Value> all(1, Value::object());
   if (is_fsdp(framework_)) {
     choose(all.back(), "shard_group", 0);
@@ -314,6 +320,23 @@ void Space::add_candidates(const std::vector<Count>& micro_batches) {
       }
     }
   }
+}
+
+/// A doubt that no candidate escapes follows from the user's own keys. Any further one would be the search's doing.
+void Space::avoid_doubts() {
+  if (candidates_.empty()) return;
+  std::vector<std::size_t> doubts;
+  for (const Candidate& candidate : candidates_) doubts.push_back(count_doubts(scenario_of(candidate)));
+  const std::size_t fewest = std::ranges::min(doubts);
+  std::vector<Candidate> kept;
+  for (std::size_t index = 0; index < candidates_.size(); ++index) {
+    if (doubts[index] == fewest) {
+      kept.push_back(candidates_[index]);
+    } else {
+      for (const std::string_view hazard : hazards_of(scenario_of(candidates_[index]))) avoided_.insert(hazard);
+    }
+  }
+  candidates_ = std::move(kept);
 }
 
 void Space::note_refusal(const InputError& error) {

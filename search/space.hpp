@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,6 +38,11 @@ class Space {
   [[nodiscard]] const std::vector<Candidate>& candidates() const { return candidates_; }
   /// Why the first point of the grid that was refused is no candidate; there is one whenever the grid is empty.
   [[nodiscard]] const std::optional<InputError::Details>& refusal() const { return refusal_; }
+  /// The hazards for which points of the grid were left out.
+  [[nodiscard]] const std::set<std::string_view>& avoided() const { return avoided_; }
+
+  /// The same job with `more` pinned too.
+  [[nodiscard]] Space with(const Value& more) const;
 
   [[nodiscard]] bool is_free(std::string_view key) const { return fixed_.find(key) == nullptr; }
   [[nodiscard]] Value changes_of(const Candidate& candidate) const;
@@ -66,6 +72,7 @@ class Space {
 
   bool add_layout(const Degrees& degrees, Value changes);
   void add_candidates(const std::vector<Count>& micro_batches);
+  void avoid_doubts();
   void note_refusal(const InputError& error);
 
   ScenarioInputs inputs_;
@@ -73,10 +80,11 @@ class Space {
   Value pinned_;
   Value fixed_;
   Framework framework_ = Framework::deepspeed;
-  Count gpus_ = 1, global_batch_ = 1;
+  Count gpus_ = 1, gpus_per_node_ = 1, global_batch_ = 1;
   std::vector<Layout> layouts_;
   std::vector<Candidate> candidates_;
   std::optional<InputError::Details> refusal_;
+  std::set<std::string_view> avoided_;
 };
 
 /// The keys that a search chooses.

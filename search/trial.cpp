@@ -1,34 +1,52 @@
 #include "search/trial.hpp"
 
 #include "model/error.hpp"
+#include "plan/lower.hpp"
 #include "search/changes.hpp"
 #include "simulator/simulate.hpp"
 
 namespace rankcast::search {
+namespace {
 
-double Trial::pace() const {
-  return to_seconds(prediction.step_time) / static_cast<double>(scenario().global_batch() * scenario().seq_len);
+constexpr double kNearMiss = 0.03;  // of a store
+
+bool slices_differ(const Scenario& job) {
+  return job.framework == Framework::deepspeed && (job.zero_stage == 1 || job.zero_stage == 2) && job.dp() * job.cp > 1;
 }
 
-Trial run_trial(const ScenarioInputs& inputs, const Value& changes, RankDetail detail) {
+Trial simulated_trial(const ScenarioInputs& inputs, const Value& changes, bool may_sketch) {
   Trial trial{.changes = changes, .resolved = resolve_changed(inputs, changes)};
-  trial.prediction = simulate(lower(trial.scenario(), detail), trial.scenario());
-  trial.fullness = fullness_of(*trial.scenario().machine, trial.prediction);
+  const Scenario& job = trial.scenario();
+  trial.is_sketch = may_sketch && slices_differ(job);
+  trial.prediction = simulate(trial.is_sketch ? lower(job, RankDetail::heaviest) : lower(job), job);
+  trial.fullness = fullness_of(*job.machine, trial.prediction);
   return trial;
 }
 
-std::optional<Trial> try_trial(const ScenarioInputs& inputs, const Value& changes, RankDetail detail) {
+std::optional<Trial> trial_unless_refused(const ScenarioInputs& inputs, const Value& changes, bool may_sketch) {
   try {
-    return run_trial(inputs, changes, detail);
+    return simulated_trial(inputs, changes, may_sketch);
   } catch (const InputError&) {
     return std::nullopt;
   }
 }
 
-Count slices_told_apart(const Scenario& scenario) {
-  const bool sliced =
-      scenario.framework == Framework::deepspeed && (scenario.zero_stage == 1 || scenario.zero_stage == 2);
-  return sliced && scenario.gpus <= kMostRanksToldApart ? scenario.dp() * scenario.cp : 1;
+}  // namespace
+
+bool Trial::nearly_keeps(double headroom) const { return fullness.worst() <= 1 - headroom + kNearMiss; }
+
+double Trial::pace() const {
+  return to_seconds(prediction.step_time) / static_cast<double>(scenario().global_batch() * scenario().seq_len);
+}
+
+Trial run_trial(const ScenarioInputs& inputs, const Value& changes) { return simulated_trial(inputs, changes, false); }
+
+std::optional<Trial> try_trial(const ScenarioInputs& inputs, const Value& changes) {
+  return trial_unless_refused(inputs, changes, false);
+}
+
+std::optional<Trial> try_sketch(const ScenarioInputs& inputs, const Value& changes) {
+  return trial_unless_refused(inputs, changes, true);
 }
 
 }  // namespace rankcast::search

@@ -3,18 +3,19 @@
 #include "cli/arguments.hpp"
 #include "cli/output/comparison_text.hpp"
 #include "cli/output/csv.hpp"
-#include "model/text_file.hpp"
+#include "cli/output/output_kinds.hpp"
 
 namespace rankcast {
 namespace {
 
 Outcome run_compare(const Arguments& arguments, const Style& style) {
+  const auto csv = arguments.output("csv", kTableOutput);
   CompareRequest request{.scenarios = {arguments.scenario()}, .vary = arguments.texts("vary")};
   for (std::size_t index = 1; index < arguments.operands().size(); ++index) {
     request.scenarios.push_back({.file = arguments.operands()[index], .keys = request.scenarios.front().keys});
   }
   const Comparison comparison = compare(request);
-  if (const auto path = arguments.text("csv")) write_text_file(*path, to_csv(comparison_rows(comparison)));
+  if (csv) csv->write(to_csv(comparison_rows(comparison)));
   return {.document = to_value(comparison), .text = render_comparison(comparison, style)};
 }
 

@@ -5,13 +5,14 @@
 
 #include <fmt/core.h>
 
+#include "api/new_folder.hpp"
 #include "api/plan_files.hpp"
 #include "cli/arguments.hpp"
 #include "cli/output/csv.hpp"
 #include "cli/output/format.hpp"
+#include "cli/output/output_kinds.hpp"
 #include "cli/output/plan_text.hpp"
 #include "cli/output/progress.hpp"
-#include "model/text_file.hpp"
 
 namespace rankcast {
 namespace {
@@ -68,19 +69,23 @@ PlanReport search_with_progress(const Arguments& arguments) {
   return find_plans(request);
 }
 
+ExitStatus status_of_plans(const PlanReport& report) {
+  if (!report.undecided().empty()) return ExitStatus::no_verdict;
+  return report.plans.empty() ? ExitStatus::does_not_fit : ExitStatus::done;
+}
+
 Outcome run_plan(const Arguments& arguments, const Style& style) {
+  const auto csv = arguments.output("csv", kTableOutput);
   const auto folder = arguments.text("save");
-  if (folder) check_plan_folder(*folder);
+  if (folder) check_new_folder(*folder);
   const PlanReport report = search_with_progress(arguments);
-  Outcome outcome{.document = to_value(report), .text = render_plans(report, style)};
-  if (const auto path = arguments.text("csv")) write_text_file(*path, to_csv(plan_rows(report)));
-  if (report.plans.empty()) {
-    outcome.status = ExitStatus::does_not_fit;
-  } else if (folder) {
-    const std::vector<std::string> names = save_plan(report.plans.front().simulation.scenario(), *folder);
+  Outcome outcome{.document = to_value(report), .text = render_plans(report, style), .status = status_of_plans(report)};
+  if (folder && !report.plans.empty()) {
+    const std::vector<std::string> names = save_plan(report.plans.front().simulation.resolved, *folder);
     outcome.document["saved"] = Value::list_of(names);
     outcome.text += fmt::format("\n{}  {} in {}\n", style.bold("Saved"), joined(names, ", "), printable(*folder));
   }
+  if (csv) csv->write(to_csv(plan_rows(report)));
   return outcome;
 }
 
@@ -96,7 +101,7 @@ Command plan_command() {
       .description =
           "Keeps the keys that you give and searches the rest. --gpus, --machine and --framework take lists with "
           "commas; without --gpus it finds the fewest that fit. Ctrl-C prints the best so far. Exits with status 3 if "
-          "no plan fits.",
+          "no plan fits, and 5 if a setting that is not modelled leaves that open.",
       .examples = {{"The best plan for one node, ready to launch",
                     "rankcast plan --model llama-3.1-8b --gpus 8 --seq-len 4k --global-batch 32 --save best"},
                    {"How many GPUs, how long, and at what cost",

@@ -4,6 +4,7 @@
 
 #include "api/plan.hpp"
 #include "cli/output/format.hpp"
+#include "cli/output/plan_text.hpp"
 #include "cli/output/simulation_text.hpp"
 #include "cli/output/table.hpp"
 #include "model/quantity.hpp"
@@ -12,6 +13,7 @@ namespace rankcast {
 namespace {
 
 std::string compared_verdict(const Simulation& simulation, const Style& style) {
+  if (simulation.uncertainty.verdict == Verdict::unknown) return style.caution("unknown");
   if (simulation.uncertainty.verdict == Verdict::marginal)
     return style.caution(simulation.fits() ? "barely" : "not quite");
   return simulation.fits() ? style.good("yes") : style.bad("no");
@@ -31,6 +33,7 @@ Table comparison_table(const Comparison& comparison, const Style& style) {
     for (const ComparedScenario& each : comparison.scenarios) cells.push_back(cell(each.simulation));
   };
   add("fits", [&](const Simulation& one) { return compared_verdict(one, style); });
+  add("needed GiB", [](const Simulation& one) { return format_gib(needed_device_bytes(one.prediction)); });
   add("allocated GiB", [](const Simulation& one) { return format_gib(one.overall_peak().allocated); });
   add("nvidia-smi GiB", [](const Simulation& one) { return format_gib(one.overall_peak().device); });
   add("peak in", [](const Simulation& one) { return std::string(name_of(one.worst_rank().peak.section)); });
@@ -65,6 +68,7 @@ std::string render_comparison(const Comparison& comparison, const Style& style) 
     const ComparedScenario& each = comparison.scenarios[index];
     text += fmt::format("{}  {}\n", style.bold(std::to_string(index + 1)), printable(each.label));
     if (index == 0) text += wrap("   ", describe_job(each.simulation.scenario()), style.width);
+    text += undecided_lines("   ", undecided_settings(each.simulation), style);
     if (index > 0 && each.causes.empty()) text += "   about the same as 1\n";
     for (const std::string& cause : each.causes) text += wrap("   ", cause, style.width);
     for (const std::string& warning : each.simulation.resolved.warnings)

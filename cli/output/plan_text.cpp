@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "api/advice.hpp"
 #include "cli/output/format.hpp"
 #include "cli/output/simulation_text.hpp"
 #include "cli/output/table.hpp"
@@ -44,6 +45,7 @@ std::string tip_table(const std::string& title, const std::vector<search::Tip>& 
     std::string note = tip.note;
     if (simulation.fits() && simulation.uncertainty.verdict == Verdict::marginal)
       note += note.empty() ? "marginal" : ", marginal";
+    if (simulation.uncertainty.verdict == Verdict::unknown) note += note.empty() ? "no verdict" : ", no verdict";
     std::vector<std::string> cells{needed_gib(simulation.prediction), format_gib(simulation.overall_peak().host),
                                    format_time(simulation.prediction.step_time),
                                    format_rounded(simulation.tokens_per_s_per_gpu())};
@@ -54,6 +56,41 @@ std::string tip_table(const std::string& title, const std::vector<search::Tip>& 
     }
   }
   return '\n' + style.bold(title) + '\n' + render(table, style);
+}
+
+/// Each line once, after `title` or as far in.
+std::string titled_lines(const std::string& title, const std::vector<std::string>& lines, const Style& style) {
+  std::string text;
+  for (auto line = lines.begin(); line != lines.end(); ++line) {
+    if (std::find(lines.begin(), line, *line) != line) continue;
+    text += wrap((text.empty() ? style.bold(title) : std::string(title.size(), ' ')) + "  ", *line, style.width);
+  }
+  return text;
+}
+
+/// How a real job makes the changes of `tips`, each after rankcast's flag for it.
+std::string where_lines(const std::vector<search::Tip>& tips, const Style& style) {
+  std::vector<std::string> lines;
+  for (const search::Tip& tip : tips) {
+    const Value places = where_to_set(tip);
+    for (const auto& [key, where] : places.members()) {
+      const std::string flag = search::as_flags(Value::object({{key, tip.changes.at(key)}}));
+      lines.push_back(search::is_deepspeed_path(key) ? where.as_text()
+                                                     : fmt::format("{} is {}", flag, where.as_text()));
+    }
+  }
+  return lines.empty() ? "" : '\n' + titled_lines("In your job", lines, style);
+}
+
+std::string changed_lines(const std::vector<JobChange>& changes, const Style& style) {
+  std::vector<std::string> lines;
+  for (const JobChange& change : changes) {
+    if (change.where.empty()) continue;
+    lines.push_back(
+        printable(fmt::format("{} (was {}{})", change.where,
+                              search::is_deepspeed_path(change.key) ? "" : change.key + ' ', shown(change.from))));
+  }
+  return titled_lines("Changed", lines, style);
 }
 
 std::string step_range(const Simulation& simulation) {
@@ -119,17 +156,21 @@ std::string plan_headline(const PlanReport& report, const Style& style) {
       std::ranges::min(report.plans, {}, [](const RankedPlan& plan) { return plan.simulation.scenario().gpus; })
           .simulation.scenario()
           .gpus;
-  std::string text;
-  if (report.compares_clusters) text += fmt::format("{}  {}\n", style.good("FEWEST"), plural(fewest, "GPU"));
+  std::string text = undecided_lines("", report.undecided(), style);
+  const auto lead = [&, sure = text.empty() && !report.counts.interrupted](const char* word) {
+    return sure ? style.good(word) : style.caution(word);
+  };
+  if (report.compares_clusters) text += fmt::format("{}  {}\n", lead("FEWEST"), plural(fewest, "GPU"));
   if (!report.maximized.empty()) {
-    text += fmt::format("{}  {} {}\n", style.good("LARGEST"), report.maximized,
+    text += fmt::format("{}  {} {}\n", lead("LARGEST"), report.maximized,
                         shown(search::settings_of(scenario).at(report.maximized)));
   }
   const char* word = report.compares_clusters ? "FASTEST" : "BEST";
+  if (!report.undecided().empty()) word = "BEST FOR THE NEAREST JOB";
   text += fmt::format("{}  {} a step of {}, in {} of {} GiB on the fullest GPU\n",
-                      report.counts.interrupted ? style.caution("BEST SO FAR") : style.good(word),
-                      format_time(best.prediction.step_time), plural(scenario.global_batch(), "sequence"),
-                      needed_gib(best.prediction), format_gib(scenario.machine->device.memory_bytes()));
+                      lead(report.counts.interrupted ? "BEST SO FAR" : word), format_time(best.prediction.step_time),
+                      plural(scenario.global_batch(), "sequence"), needed_gib(best.prediction),
+                      format_gib(scenario.machine->device.memory_bytes()));
   return text + wrap("", describe_job(scenario), style.width);
 }
 
@@ -137,7 +178,9 @@ std::string miss_lines(const PlanReport& report, const Style& style) {
   if (!report.nearest_miss) return style.caution("STOPPED") + "  before any plan was found\n";
   const Simulation& miss = report.nearest_miss->simulation;
   const Machine& machine = *miss.scenario().machine;
-  return wrap(style.bad("NO PLAN") + "  ",
+  const std::string undecided = undecided_lines("", report.undecided(), style);
+  return undecided +
+         wrap((undecided.empty() ? style.bad("NO PLAN") : style.caution("NO PLAN FOR THE NEAREST JOB")) + "  ",
               fmt::format("Nothing {}. The nearest needs {} of {} GiB on a GPU, and {} of {} GiB of host RAM.",
                           miss.fits() ? "leaves the headroom" : "fits", needed_gib(miss.prediction),
                           format_gib(machine.device.memory_bytes()), format_gib(miss.overall_peak().host),
@@ -148,9 +191,20 @@ std::string miss_lines(const PlanReport& report, const Style& style) {
 
 }  // namespace
 
+std::string undecided_lines(const std::string& indent, const std::vector<Unmodelled>& settings, const Style& style) {
+  std::vector<std::string> sentences(settings.size());
+  std::ranges::transform(settings, sentences.begin(), [](const Unmodelled& setting) { return describe(setting); });
+  if (sentences.empty()) return "";
+  return wrap(indent + style.caution("NO VERDICT") + "  ", printable(joined(sentences, "; ")), style.width);
+}
+
 std::string render_advice(const search::Advice& advice, const Style& style) {
-  std::string text = tip_table("Smallest changes that fit", advice.remedies, style) +
-                     tip_table("These do not help", advice.futile, style);
+  const bool sure = std::ranges::none_of(advice.remedies, [](const search::Tip& tip) {
+    return uncertainty_of(tip.trial.scenario(), tip.trial.prediction).verdict == Verdict::unknown;
+  });
+  std::string text = tip_table(sure ? "Smallest changes that fit" : "Smallest changes that the nearest job needs",
+                               advice.remedies, style) +
+                     where_lines(advice.remedies, style) + tip_table("These do not help", advice.futile, style);
   if (!advice.remedies.empty()) return text;
   return text + '\n' +
          (advice.complete ? "No simple change makes it fit; `rankcast plan` without --gpus finds how many it takes.\n"
@@ -158,11 +212,10 @@ std::string render_advice(const search::Advice& advice, const Style& style) {
 }
 
 std::string render_plans(const PlanReport& report, const Style& style) {
-  const RankedPlan* lead = report.plans.empty() ? nullptr : &report.plans.front();
-  std::string text = lead == nullptr ? miss_lines(report, style)
-                                     : plan_headline(report, style) + '\n' + render(plan_table(report), style, 0) +
-                                           cost_lines(report, style);
-  if (lead == nullptr && report.nearest_miss) lead = &*report.nearest_miss;
+  const RankedPlan* lead = report.lead();
+  std::string text = report.plans.empty() ? miss_lines(report, style)
+                                          : plan_headline(report, style) + '\n' + render(plan_table(report), style, 0) +
+                                                cost_lines(report, style);
   std::vector<std::string> assumptions = report.assumptions, warnings;
   text += tip_table("Not chosen unasked", report.suggestions, style) + '\n';
   if (lead != nullptr) {
@@ -170,6 +223,7 @@ std::string render_plans(const PlanReport& report, const Style& style) {
     const std::string indent(8, ' ');
     text +=
         style.bold("Chosen") + "  " + joined(flag_lines(lead->chosen, "", indent.size(), style), '\n' + indent) + '\n';
+    text += changed_lines(report.changed, style);
     assumptions.insert(assumptions.end(), resolved.assumptions.begin(), resolved.assumptions.end());
     warnings = resolved.warnings;
   }

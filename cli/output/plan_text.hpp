@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "api/plan.hpp"
 #include "cli/output/style.hpp"
@@ -9,6 +10,9 @@
 namespace rankcast {
 
 std::string render_plans(const PlanReport& report, const Style& style);
+
+/// "NO VERDICT  ..." after `indent`, or nothing if there are no such settings.
+std::string undecided_lines(const std::string& indent, const std::vector<Unmodelled>& settings, const Style& style);
 
 /// Starts with an empty line.
 std::string render_advice(const search::Advice& advice, const Style& style);

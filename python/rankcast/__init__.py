@@ -36,12 +36,14 @@ __version__ = _core.version
 
 def simulate(scenario: Document | None = None, /, **keys: Unpack[ScenarioKeys]) -> Prediction:
     """Does the job fit, how fast is it, and why? One that does not fit still gets all its figures."""
-    return Prediction(call(_core.simulate, scenario_request(scenario, keys)))
+    request = scenario_request(scenario, keys)
+    return Prediction(call(_core.simulate, request), request)
 
 
 def plan(scenario: Document | None = None, /, **keys: Unpack[PlanKeys]) -> Plans:
     """The best configurations, best first, and none if nothing fits. Keys that are given are fixed."""
-    return Plans(call(_core.plan, plan_request(scenario, keys)))
+    request = plan_request(scenario, keys)
+    return Plans(call(_core.plan, request), request)
 
 
 def compare(

@@ -73,8 +73,9 @@ class Prediction(Mapping[str, Any]):
     assumptions = _Field[list[str]]()
     warnings = _Field[list[str]]()
 
-    def __init__(self, document: Json) -> None:
+    def __init__(self, document: Json, request: Json | None = None) -> None:
         self.document = document
+        self._request = request or {"file": "", "keys": {}}
         self._row = _scalars(document) | _scalars(self.time) | _scalars(self.scenario)
         self._row |= _scalars(self.scenario.get("moe") or {}, "moe.") | _scalars(document.get("cost") or {})
         for key in ("format", "failure", "advice", "model", "machine", "deepspeed"):
@@ -82,7 +83,8 @@ class Prediction(Mapping[str, Any]):
 
     def save(self, folder: Path) -> list[str]:
         """Writes the scenario and what launches it, as `rankcast plan --save` does, and returns the files' names."""
-        return list(call(_core.save, {"file": "", "keys": self.scenario, "folder": plain(folder, "folder")})["files"])
+        request = self._request | {"scenario": self.scenario, "folder": plain(folder, "folder")}
+        return list(call(_core.save, request)["files"])
 
     def __getitem__(self, key: str) -> Any:
         return self._row[key]
@@ -134,9 +136,9 @@ class Plans(_Rows[Prediction]):
     advice = _Field[Json | None]()
     assumptions = _Field[list[str]]()
 
-    def __init__(self, document: Json) -> None:
-        super().__init__(document, [Prediction(plan) for plan in document["plans"]])
-        self.nearest_miss = Prediction(document["nearest_miss"]) if document["nearest_miss"] else None
+    def __init__(self, document: Json, request: Json | None = None) -> None:
+        super().__init__(document, [Prediction(plan, request) for plan in document["plans"]])
+        self.nearest_miss = Prediction(document["nearest_miss"], request) if document["nearest_miss"] else None
 
     def __repr__(self) -> str:
         return _predictions_table(self, "summary") if self else f"No plan fits. The nearest miss:\n{self.nearest_miss}"

@@ -1,4 +1,5 @@
-"""The real DeepSpeed, on CPU, accepts the configs that `plan --save` writes, and trains with some.
+"""The real DeepSpeed, on CPU, accepts the configs that `plan --save` writes and trains with some, and the Trainer
+parses the saved arguments.
 
 Needs torch, transformers 5, accelerate and deepspeed:  python -m pytest tests/opt_in/test_saved_configs.py
 """
@@ -6,13 +7,17 @@ Needs torch, transformers 5, accelerate and deepspeed:  python -m pytest tests/o
 import importlib.util
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.skipif(importlib.util.find_spec("deepspeed") is None, reason="needs deepspeed")
+
+def needs(package):
+    return pytest.mark.skipif(importlib.util.find_spec(package) is None, reason=f"needs {package}")
+
 
 ON_CPU = os.environ | {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 
@@ -63,6 +68,14 @@ for folder in sys.argv[1:]:
     print("trained", folder, flush=True)
 """
 
+PARSE_ARGUMENTS = """
+import sys
+from transformers import HfArgumentParser, TrainingArguments
+
+(arguments,) = HfArgumentParser(TrainingArguments).parse_args_into_dataclasses([*sys.argv[1:], "--use_cpu", "true"])
+print("parsed", arguments.gradient_accumulation_steps, arguments.accelerator_config.gradient_accumulation_kwargs)
+"""
+
 
 def run_script(rankcast, launcher, script, folders):
     path = Path(rankcast.folder, "script.py")
@@ -80,6 +93,7 @@ def run_script(rankcast, launcher, script, folders):
     return done.stdout
 
 
+@needs("deepspeed")
 def test_deepspeed_reads_what_was_planned(rankcast):
     jobs = [
         "--model qwen3-8b --gpus 8 --global-batch 16",
@@ -95,6 +109,7 @@ def test_deepspeed_reads_what_was_planned(rankcast):
     assert f"accepted {len(jobs)}" in run_script(rankcast, [], READ_CONFIGS, [str(i) for i in range(len(jobs))])
 
 
+@needs("deepspeed")
 def test_deepspeed_trains_with_saved_configs(rankcast, tiny_model):
     (rankcast.folder / "tiny.json").write_text(json.dumps(tiny_model))
     job = ("--model", "tiny.json", "--gpus", 2, "--seq-len", 32, "--global-batch", 8, "--micro-batch", 2)
@@ -103,3 +118,11 @@ def test_deepspeed_trains_with_saved_configs(rankcast, tiny_model):
         rankcast("plan", *job, "--tp", 1, "--offload-optimizer", "none", "--zero-stage", stage, "--save", folder)
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
     assert run_script(rankcast, torchrun, TRAIN, folders).count("trained") == 2 * len(folders)
+
+
+@needs("transformers")
+def test_the_trainer_is_told_to_reduce_every_micro_batch(rankcast):
+    rankcast("plan", "--model", "tiny-llama", "--framework", "fsdp2", "--tp", 1, "--grad-accum", 2, "--save", "out")
+    command = (rankcast.folder / "out/launch.sh").read_text().split('"$@"')[1]
+    arguments = shlex.split(command.replace("\\\n", ""))
+    assert "parsed 2 {'sync_each_batch': True}" in run_script(rankcast, [], PARSE_ARGUMENTS, arguments)

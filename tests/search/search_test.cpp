@@ -1,12 +1,14 @@
 #include "search/search.hpp"
 
 #include <cmath>
-#include <cstdlib>
 
 #include "model/machine.hpp"
+#include "plan/lower.hpp"
+#include "problems.hpp"
 #include "search/bounds.hpp"
 #include "search/changes.hpp"
 #include "search/checkpoints.hpp"
+#include "search/hazards.hpp"
 #include "simulator/simulate.hpp"
 #include "support/catch.hpp"
 #include "support/random_scenario.hpp"
@@ -14,46 +16,15 @@
 namespace rankcast::search {
 namespace {
 
-/// RANKCAST_SEARCH_ROUNDS multiplies the number of random problems.
-int rounds(int usual) {
-  const char* more = std::getenv("RANKCAST_SEARCH_ROUNDS");
-  return usual * (more == nullptr ? 1 : static_cast<int>(std::strtol(more, nullptr, 10)));
-}
-
 void check_bounds(const Scenario& scenario) {
   const PassFigures figures = trace_pass_figures(scenario);
   const Bounds bounds = bounds_of(scenario, figures);
-  const Prediction prediction = simulate(lower(scenario, RankDetail::heaviest), scenario);
+  const Prediction prediction = simulate(lower(scenario), scenario);
   CHECK(bounds.step_time > 0);
   CHECK(bounds.step_time <= prediction.step_time);
   CHECK(scheduled_step_bound(scenario, figures) <= prediction.step_time);
   CHECK(bounds.device <= needed_device_bytes(prediction));
   CHECK(bounds.host <= std::ranges::max(prediction.node.host));
-}
-
-/// The dice's models are so small that launches and the CUDA context would hide a bound that is too high.
-Value widened(const std::string& keys) {
-  Value wide = parse_json(keys);
-  Value& model = wide["model"];
-  for (const char* key :
-       {"hidden_size", "n_embd", "intermediate_size", "moe_intermediate_size", "head_dim", "vocab_size"}) {
-    if (model.find(key) != nullptr) model[key] = 64 * model.at(key).as_integer();
-  }
-  wide["seq_len"] = 1024;
-  if (wide.at("offload_param") == "nvme") wide["offload_param"] = "cpu";  // its shards would outgrow the swap buffers
-  return wide;
-}
-
-/// A random job with all that a search chooses left open, on GPUs so small that only some plans fit.
-ScenarioInputs random_problem(std::uint64_t seed) {
-  Value keys = widened(testing::ScenarioDice(seed).roll().keys);
-  for (const std::string_view key : searched_keys()) keys.erase(key);
-  for (const char* key : {"deepspeed", "nvme_path", "cp_kind", "zero_init"}) keys.erase(key);
-  keys["gpus"] = seed % 3 == 0 ? 2 : 4;
-  keys["global_batch"] = seed % 2 == 0 ? 4 : 8;
-  const Count parameters = parameter_count(*ScenarioInputs({.keys = keys}).model());
-  keys["machine"]["device.memory_mib"] = 2048 + parameters * static_cast<Count>(6 + seed % 5 * 3) / kMiB;
-  return ScenarioInputs({.keys = keys});
 }
 
 std::string outcome_of(const std::vector<Trial>& plans) {
@@ -135,12 +106,51 @@ TEST_CASE("given keys and the global batch stay as they are, unless released") {
 }
 
 TEST_CASE("a search that is stopped returns the best so far") {
-  const Space space = space_of(R"({"model": "tiny-llama", "gpus": 4, "global_batch": 16})");
+  const Space space = space_of(R"({"model": "tiny-llama", "gpus": 4, "global_batch": 16, "zero_stage": 3})");
   SearchCounts counts;
   const auto until_three = [&](double, std::string_view) { return counts.simulated < 3; };
   CHECK_FALSE(best_plans(space, {.exhaustive = true, .threads = 1, .watcher = until_three}, counts).empty());
   CHECK(counts.interrupted);
   CHECK(counts.simulated == 3);
+}
+
+TEST_CASE("a combination that breaks training is searched only where the user's keys leave no other") {
+  const auto hazardous = [](const Space& space) {
+    return std::ranges::count_if(space.candidates(),
+                                 [&](const Candidate& one) { return !hazards_of(space.scenario_of(one)).empty(); });
+  };
+  const char* keys = GENERATE(
+      R"({"model": "llama-3.1-8b", "gpus": 16})",
+      R"({"model": "llama-3.1-8b", "gpus": 16, "offload_optimizer": "cpu"})",
+      R"({"model": "llama-3.1-8b", "gpus": 16, "deepspeed": {"zero_optimization": {"stage": 3, "zero_hpz_partition_size": 8}}})",
+      R"({"model": "llama-3.1-8b", "optimizer": "adamw_8bit"})",
+      R"({"model": "llama-3.1-8b", "framework": "fsdp1", "global_batch": 32})",
+      R"({"model": "llama-3.1-8b", "framework": "fsdp2", "attention": "flash", "seq_len": 8192})",
+      R"({"model": "qwen3-30b-a3b", "lora_rank": 8})");
+  INFO(keys);
+  const Space space = space_of(keys);
+  CHECK_FALSE(space.candidates().empty());
+  CHECK_FALSE(space.avoided().empty());
+  CHECK(hazardous(space) == 0);
+
+  const Space asked = space_of(R"({"model": "llama-3.1-8b", "gpus": 16, "offload_optimizer": "cpu",
+      "deepspeed": {"zero_optimization": {"stage": 3, "zero_hpz_partition_size": 8}}})");
+  CHECK(hazardous(asked) > 0);
+}
+
+TEST_CASE("a checkpoint holds weights, masters and moments in the types that they have") {
+  const auto bytes_each = [](const char* settings) {
+    const Value keys = merged(Value::object({{"model", "tiny-llama"}, {"zero_stage", 2}}), parse_json(settings));
+    const Scenario job = resolve_scenario({.keys = keys}).scenario;
+    return checkpoint_bytes(job) / parameter_count(*job.model);
+  };
+  CHECK(bytes_each("{}") == 2 + 4 + 8);
+  CHECK(bytes_each(R"({"precision": "fp32"})") == 4 + 8);
+  CHECK(bytes_each(R"({"precision": "bf16_pure"})") == 2 + 4);
+  CHECK(bytes_each(R"({"offload_optimizer": "cpu",
+      "deepspeed": {"bf16": {"enabled": true, "bf16_master_weights_and_grads": true}}})") == 2 + 2 + 8);
+  CHECK(bytes_each(R"({"deepspeed": {"bf16": {"enabled": true, "bf16_master_weights_and_grads": true,
+      "bf16_optimizer_states": true}}})") == 2 + 2 + 4);
 }
 
 TEST_CASE("the checkpoint interval approaches Young's where failures are rare") {

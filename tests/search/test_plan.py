@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import shlex
 import signal
 import subprocess
@@ -17,80 +16,6 @@ FIGURES = ("step_time_s", "peak_allocated_bytes", "peak_device_bytes", "peak_hos
 
 def figures(document):
     return [document[key] for key in FIGURES]
-
-
-def launched_words(folder, *words):
-    """What launch.sh hands to its launcher."""
-    stand_ins = folder.parent / "bin"
-    stand_ins.mkdir()
-    for name in ("torchrun", "accelerate"):
-        (stand_ins / name).write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
-        (stand_ins / name).chmod(0o755)
-    environment = {"PATH": f"{stand_ins}:{os.environ['PATH']}", "NODE_RANK": "1", "MASTER_ADDR": "first-node"}
-    done = subprocess.run(["sh", folder / "launch.sh", *words], env=environment, capture_output=True, check=True)
-    return done.stdout.decode().splitlines()
-
-
-@pytest.mark.parametrize("framework", ["deepspeed", "fsdp1", "fsdp2", "megatron"])
-def test_a_saved_plan_simulates_to_the_same_figures(rankcast, framework):
-    report = rankcast.json("plan", *JOB, "--framework", framework, "--save", "out")
-    best = report["plans"][0]
-    assert best["headroom"] >= report["least_headroom"] == 0.08
-    assert best["step_time_s"] == min(plan["step_time_s"] for plan in report["plans"])
-    assert figures(rankcast.json("simulate", "out/scenario.json")) == figures(best)
-    if framework == "megatron":
-        return
-    files = (
-        ("--deepspeed", "out/ds_config.json") if framework == "deepspeed" else ("--accelerate", "out/accelerate.yaml")
-    )
-    flags = [f"--{key}={best['scenario'][key]}" for key in ("micro_batch", "grad_accum", "recompute")]
-    assert figures(rankcast.json("simulate", *JOB[:4], *files, *flags)) == figures(best)
-
-
-def test_only_tuned_keys_change_in_the_users_config(rankcast):
-    mine = {
-        "bf16": {"enabled": "auto"},
-        "train_micro_batch_size_per_gpu": "auto",
-        "gradient_accumulation_steps": "auto",
-        "optimizer": {"type": "AdamW", "params": {"lr": "auto"}},
-        "steps_per_print": 7,
-        "zero_optimization": {"stage": 3, "reduce_bucket_size": 3e8, "stage3_param_persistence_threshold": "auto"},
-    }
-    path = rankcast.folder / "mine.json"
-    path.write_text(json.dumps(mine))
-    job = ("--model", "qwen3-8b", "--gpus", 1, "--deepspeed", path)
-    chosen = rankcast.json("plan", *job, "--save", "out")["plans"][0]["chosen"]
-    saved = json.loads((rankcast.folder / "out/ds_config.json").read_text())
-    zero = saved["zero_optimization"]
-    assert zero.pop("offload_optimizer")["device"] == chosen["offload_optimizer"] == "cpu"
-    assert zero.pop("offload_param", {}).get("device") == chosen.get("offload_param")
-    for key, value in chosen.items():
-        if key.startswith("zero_optimization."):
-            assert zero.pop(key.split(".")[1]) == value
-    assert saved == mine == json.loads(path.read_text())
-
-
-def test_nothing_is_overwritten(rankcast):
-    rankcast("plan", *TINY, "--gpus", 1, "--save", "out")
-    (rankcast.folder / "out/launch.sh").write_text("mine")
-    assert "nothing is overwritten" in rankcast("plan", *TINY, "--gpus", 1, "--save", "out", status=2).stderr
-    assert (rankcast.folder / "out/launch.sh").read_text() == "mine"
-
-
-def test_the_launch_script_keeps_words_whole(rankcast):
-    folder = rankcast.folder / "a b'$(c)"
-    rankcast("plan", *TINY, "--gpus", 16, "--save", folder)
-    words = launched_words(folder, "my train.py", "--note", "x; y")
-    assert words[words.index("--deepspeed") + 1] == str(folder / "ds_config.json")
-    assert words[words.index("--node-rank") + 1] == "1"
-    assert words[words.index("my train.py") :][:3] == ["my train.py", "--note", "x; y"]
-
-
-def test_uneven_stages_get_a_layout(rankcast):
-    flags = ("--framework", "megatron", "--pp", 8, "--vpp", 1, "--tp", 1)
-    rankcast("plan", *JOB, *flags, "--save", "out")
-    words = launched_words(rankcast.folder / "out", "pretrain_gpt.py")
-    assert words[words.index("--pipeline-model-parallel-layout") + 1] == "Etttt|tttt|ttttt|ttttt|ttttt|ttttt|tttt|ttttL"
 
 
 def test_the_fewest_gpus_and_the_cost(rankcast):
@@ -148,6 +73,79 @@ def test_a_smaller_batch_does_not_help_the_optimizer_step(rankcast):
     report = rankcast.json("simulate", "--model", "llama-3.1-8b", *flags, status=3)
     assert report["peak"]["section"] == "step"
     assert any("micro_batch" in tip["changes"] for tip in report["advice"]["futile"])
+
+
+MOE_JOB = {
+    "model": "gpt3-6.7b",
+    "machine": "a100-sxm-40gb",
+    "gpus": 32,
+    "moe": {"num_experts": 16, "every": 2},
+    "ep": 16,
+    "recompute": "full",
+    "micro_batch": 2,
+    "grad_accum": 1,
+    "deepspeed": {
+        "fp16": {"enabled": True},
+        "optimizer": {"type": "AdamW"},
+        "zero_optimization": {"stage": 2, "overlap_comm": True},
+    },
+}
+
+
+@pytest.fixture
+def moe_job(rankcast):
+    (rankcast.folder / "moe.json").write_text(json.dumps(MOE_JOB))
+    return "moe.json"
+
+
+def test_asking_for_the_headroom_that_a_plan_has_finds_it(rankcast, moe_job):
+    loose = rankcast.json("plan", moe_job, "--headroom", 0)["plans"][0]
+    assert loose["scenario"]["offload_optimizer"] == "none"
+    tight = rankcast.json("plan", moe_job, "--headroom", int(100 * loose["headroom"]))["plans"][0]
+    assert figures(tight) == figures(loose)
+
+
+def test_the_default_cap_on_expert_groups_is_offered_first(rankcast, moe_job):
+    remedies = rankcast.json("simulate", moe_job, "--moe-max-group-size", 0, status=3)["advice"]["remedies"]
+    assert remedies[0]["changes"] == {"moe.max_group_size": 178956971}
+    assert "split_params_into_different_moe_groups_for_optimizer" in remedies[0]["where"]["moe.max_group_size"]
+
+
+def test_advice_says_by_how_much_the_batch_grows(rankcast):
+    job = (
+        "--model",
+        "qwen3-32b",
+        "--gpus",
+        4,
+        "--machine",
+        {"gpu": "rtx-a6000", "gpus_per_node": 4},
+        "--seq-len",
+        "8k",
+    )
+    job += ("--recompute", "full", "--zero-stage", 3, "--offload-optimizer", "cpu", "--offload-param", "cpu")
+    remedy = rankcast.json("simulate", *job, status=3)["advice"]["remedies"][0]
+    assert remedy["changes"]["global_batch"] == 16
+    assert remedy["note"] == "4 times the global batch, from 4 to 16"
+
+
+def test_advice_does_not_add_offload_to_hpz(rankcast):
+    config = {"bf16": {"enabled": True}, "zero_optimization": {"stage": 3, "zero_hpz_partition_size": 8}}
+    job = ("simulate", "--model", "llama-3.1-70b", "--gpus", 16, "--recompute", "full", "--deepspeed", config)
+    remedies = rankcast.json(*job, status=3)["advice"]["remedies"]
+    assert remedies
+    assert not [tip for tip in remedies if "offload_optimizer" in tip["changes"]]
+    assert any("hpZ with offload" in line for line in rankcast.json(*job, "--offload-optimizer", "cpu")["warnings"])
+
+
+def test_a_suggestion_is_planned_anew(rankcast):
+    job = ("plan", "--model", "qwen3-8b", "--machine", {"gpu": "rtx-4090", "gpus_per_node": 8, "host_memory_gib": 512})
+    job += ("--gpus", 8, "--seq-len", "4k", "--global-batch", 32, "--zero-stage", 3, "--tp", 1, "--cp", 1, "--top", 1)
+    report = rankcast.json(*job)
+    liger = report["suggestions"][0]
+    assert liger["step_time_s"] < 0.8 * report["plans"][0]["step_time_s"]
+    asked = rankcast.json(*job, "--kernels", "fused", "--loss", "fused_linear_ce")["plans"][0]
+    assert liger["step_time_s"] == asked["step_time_s"]
+    assert liger["changes"]["micro_batch"] == asked["scenario"]["micro_batch"]
 
 
 def test_compare_varies_keys_and_names_causes(rankcast):

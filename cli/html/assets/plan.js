@@ -62,12 +62,15 @@ function show(data) {
   const first = data.plans[0] ?? data.nearest_miss;
   const largest = data.maximized && `${spaced(data.maximized.key)} ${count(data.maximized.value)}: `;
   const effort = `${count(data.considered)} configurations considered, ${count(data.simulated)} simulated`;
-  page(data, found ? [largest || "Fastest: ", first.summary] : toned("bad", "No plan fits"),
-    [first && `${first.model_name} on ${placeOf(first)}`, effort, data.interrupted && "interrupted"].filter(Boolean).join("; "),
+  const undecided = data.undecided_by.map(({ setting }) => setting).join(", ");
+  const answer = found ? [largest || "Fastest: ", first.summary] : toned("bad", "No plan fits");
+  page(data, undecided ? toned("caution", `No verdict: ${undecided} is not modelled`) : answer,
+    [first && `${first.model_name} on ${placeOf(first)}`, undecided && "the plans are those of the nearest job", effort, data.interrupted && "interrupted"].filter(Boolean).join("; "),
     found ? planSections(data.plans) : first && [
       predictionTiles(first),
       section("The nearest miss", first.summary, memoryBars([{ label: "peak", prediction: first }], first.capacity_device_bytes)),
     ],
+    notes("Changed against your files", data.changed.filter(({ where }) => where).map(({ key, from, where }) => `${where} (was ${key} ${from})`)),
     adviceSections(data.advice),
     trialsSection("Worth considering", "These change the mathematics or need another library, so the search did not choose them.", data.suggestions),
     notes("Warnings", first?.warnings),

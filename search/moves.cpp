@@ -1,0 +1,155 @@
+#include "search/moves.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "model/machine.hpp"
+#include "search/changes.hpp"
+#include "search/sizes.hpp"
+
+namespace rankcast::search {
+namespace {
+
+constexpr Toll kLiger{Reach::library, "needs Liger"};
+constexpr Toll kOtherMathematics{Reach::mathematics, "changes the mathematics"};
+
+class MoveList {
+ public:
+  explicit MoveList(const Scenario& job) : job_(job), present_(settings_of(job)) {}
+
+  std::vector<Move> for_device() && {
+    const Value defaults = default_sizes(job_);
+    for (const Value::Member& size : defaults.members()) add({size});
+    add_if(job_.is_fsdp(), {{"fsdp_wrap", "layer"}});
+    add_if(job_.is_fsdp() && job_.grad_accum > 1, {{"no_sync", false}});
+    shrink_batch();
+    add_if(job_.optimizer == OptimizerKind::adamw_foreach || job_.optimizer == OptimizerKind::adamw_loop,
+           {{"optimizer", "adamw_fused"}});
+    add_if(job_.attention == AttentionKind::eager || job_.attention == AttentionKind::fused_softmax,
+           {{"attention", "sdpa"}});
+    add_if(job_.runtime == Runtime::torch, {{"allocator", "expandable_segments"}});
+    shrink_sizes();
+    add_if(job_.recompute != Recompute::full, {{"recompute", "full"}});
+    shard_further();
+    spread_model();
+    offload_further();
+    add_if(!megatron(), {{"loss", "fused_linear_ce"}}, kLiger);
+    add_gpus();
+    add_if(job_.seq_len > 1, {{"seq_len", job_.seq_len / 2}}, kOtherMathematics);
+    add_if(job_.lora_rank == 0, {{"lora_rank", 16}}, {Reach::mathematics, "trains adapters only"});
+    add_if(job_.lora_rank > 0, {{"base_bits", 4}}, {Reach::mathematics, "quantises the frozen weights"});
+    return std::move(moves_);
+  }
+
+  std::vector<Move> for_node() && {
+    add_if(job_.zero_stage == 3, {{"zero_init", true}});
+    add_if(deepspeed(), {{"zero_optimization.stage3_gather_16bit_weights_on_model_save", false}});
+    add_if(job_.offload_optimizer != Offload::none, {{"pin_memory", false}});
+    add({{"activation_offload", false}});
+    add_if(job_.offload_param != Offload::none && !job_.is_fsdp(), {{"offload_param", "none"}});
+    add({{"offload_optimizer", "none"}, {"offload_param", "none"}});
+    add_if(deepspeed() && job_.zero_stage < 3, {{"zero_stage", 3}, {"zero_init", true}});
+    add_if(deepspeed() && job_.machine->nvme.capacity_gib > 0 && job_.offload_optimizer == Offload::cpu,
+           {{"zero_stage", 3}, {"offload_optimizer", "nvme"}}, {Reach::hardware, "needs nvme_path"});
+    add_gpus();
+    add_if(job_.lora_rank == 0, {{"lora_rank", 16}}, {Reach::mathematics, "trains adapters only"});
+    return std::move(moves_);
+  }
+
+  std::vector<Move> never_chosen() && {
+    const Device& device = job_.machine->device;
+    add_if(!megatron() && job_.kernels == Kernels::eager, {{"kernels", "fused"}, {"loss", "fused_linear_ce"}}, kLiger);
+    add_if(job_.no_sync, {{"no_sync", false}}, {Reach::settings, "needs sync_each_batch"});
+    add_if(device.supports(DType::fp8), {{"attention", "flash3"}}, {Reach::library, "needs FlashAttention 3"});
+    add_if(!device.supports(DType::fp8) && job_.attention == AttentionKind::eager, {{"attention", "flash"}},
+           {Reach::library, "needs FlashAttention 2"});
+    add_if(job_.precision == Precision::bf16 && device.supports(DType::fp8), {{"precision", "fp8"}}, kOtherMathematics);
+    add_if(job_.precision == Precision::fp32, {{"precision", "bf16"}}, kOtherMathematics);
+    add_if(job_.grad_accum < 4 * job_.pp,
+           {{"grad_accum", 4 * job_.grad_accum}, {"global_batch", 4 * job_.global_batch()}}, kOtherMathematics);
+    add_if(job_.routing_skew > 1 && !job_.moe.capacity_factor, {{"moe.capacity_factor", 1.0}},
+           {Reach::mathematics, "drops tokens"});
+    return std::move(moves_);
+  }
+
+ private:
+  [[nodiscard]] bool megatron() const { return job_.framework == Framework::megatron; }
+  [[nodiscard]] bool deepspeed() const { return job_.framework == Framework::deepspeed; }
+
+  void add(std::initializer_list<Value::Member> wanted, Toll toll = {}) {
+    Value changes = Value::object();
+    for (const auto& [key, value] : wanted) {
+      if (present_.at(key) != value) changes[key] = value;
+    }
+    if (!changes.members().empty()) moves_.push_back({std::move(changes), toll});
+  }
+  void add_if(bool applies, std::initializer_list<Value::Member> wanted, Toll toll = {}) {
+    if (applies) add(wanted, toll);
+  }
+
+  void shrink_sizes() {
+    Value small = small_sizes(job_);
+    if (!small.members().empty()) moves_.push_back({.changes = std::move(small), .divisible = true});
+  }
+
+  void shrink_batch() {
+    const Count sequences = job_.micro_batch * job_.grad_accum;
+    const Count half = divisors_of(sequences, std::max<Count>(job_.micro_batch / 2, 1)).back();
+    add({{"micro_batch", half}, {"grad_accum", sequences / half}});
+    add_if(half > 1, {{"micro_batch", 1}, {"grad_accum", sequences}});
+  }
+
+  void shard_further() {
+    add({{"shard_group", 0}});
+    add_if(job_.zero_stage == 3, {{"zero_init", true}});
+    add_if(job_.framework == Framework::ddp, {{"framework", "fsdp2"}, {"zero_stage", 3}, {"zero_init", true}});
+    add_if(megatron(), {{"zero_stage", 1}});
+    add_if(deepspeed() && job_.zero_stage < 2, {{"zero_stage", job_.pp > 1 ? 1 : 2}});
+    add_if(job_.is_fsdp() || (deepspeed() && job_.pp == 1), {{"zero_stage", 3}, {"zero_init", true}});
+  }
+
+  void spread_model() {
+    add_if(megatron() && job_.tp > 1, {{"sequence_parallel", true}});
+    add_if(has_experts(*job_.model) && (megatron() || job_.ep > 1), {{"ep", 2 * job_.ep}});
+    if (job_.dp() % 2 != 0) return;
+    const Count steps = 2 * job_.grad_accum;
+    add_if(megatron() && job_.tp < job_.gpus_per_node, {{"tp", 2 * job_.tp}, {"grad_accum", steps}});
+    add_if(megatron(), {{"pp", 2 * job_.pp}, {"grad_accum", steps}});
+    // As in the search, Ulysses is not added to DeepSpeed's other groups.
+    const bool splits = job_.objective == Objective::lm && (!deepspeed() || job_.tp * job_.pp * job_.ep == 1);
+    add_if(splits && job_.seq_len / job_.cp >= 8192, {{"cp", 2 * job_.cp}, {"grad_accum", steps}});
+  }
+
+  void offload_further() {
+    const bool on_device = job_.offload_optimizer == Offload::none;
+    add_if(deepspeed() && on_device, {{"offload_optimizer", "cpu"}});
+    add_if(deepspeed() && !on_device && job_.zero_stage == 3 && job_.offload_param == Offload::none,
+           {{"offload_param", "cpu"}});
+    add_if(job_.is_fsdp(), {{"offload_optimizer", "cpu"}, {"offload_param", "cpu"}});
+    add_if(job_.recompute == Recompute::full && !megatron(), {{"activation_offload", true}});
+  }
+
+  void add_gpus() {
+    const Count gpus = 2 * job_.gpus;
+    const bool halves = job_.grad_accum % (job_.vpp > 1 ? 2 * job_.pp : 2) == 0;
+    add_if(halves, {{"gpus", gpus}, {"grad_accum", job_.grad_accum / 2}}, {Reach::hardware});
+    add_if(!halves, {{"gpus", gpus}, {"global_batch", 2 * job_.global_batch()}}, {Reach::hardware});
+  }
+
+  const Scenario& job_;
+  Value present_;
+  std::vector<Move> moves_;
+};
+
+}  // namespace
+
+std::vector<Move> moves_that_may_help(const Trial& job) {
+  const Fullness& full = job.fullness;
+  const bool on_device = job.prediction.failure && full.worst() <= 1 ? job.prediction.failure->tier == Tier::device
+                                                                     : full.device >= full.worst();
+  return on_device ? MoveList(job.scenario()).for_device() : MoveList(job.scenario()).for_node();
+}
+
+std::vector<Move> moves_never_chosen(const Scenario& job) { return MoveList(job).never_chosen(); }
+
+}  // namespace rankcast::search
