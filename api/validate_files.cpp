@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
+#include <optional>
 
 #include <fmt/core.h>
 
@@ -88,13 +90,17 @@ double positive_cell(const CsvTable& table, const CsvRow& row, std::size_t colum
 Value key_cell(const CsvTable& table, const CsvRow& row, std::size_t column, const ScenarioKey& key) {
   const std::string& cell = row.cells[column];
   if (key.kind == KeyKind::real) return table.number(row, column);  // which knows the table's decimal mark
+  const bool has_marks = cell.find_first_of(".,' \u00A0\u202F") != std::string::npos &&
+                         std::isdigit(static_cast<unsigned char>(cell.back())) != 0;
+  if (key.kind == KeyKind::count && has_marks) return table.whole_number(row, column);
   const std::string beside = path_from(folder_of(table.file), cell);
   const bool names_a_file = key.kind == KeyKind::document && (is_file(beside) || is_folder(beside));
   return key.kind == KeyKind::path || names_a_file ? beside : cell;
 }
 
-MeasuredScenario read_row(const CsvTable& table, const CsvRow& row, const std::vector<std::string_view>& names,
-                          ScenarioRequest base) {
+/// Nothing for a row without a measured figure.
+std::optional<MeasuredScenario> read_row(const CsvTable& table, const CsvRow& row,
+                                         const std::vector<std::string_view>& names, ScenarioRequest base) {
   const std::string place = fmt::format("{}:{}", table.file, row.line);
   MeasuredScenario measured{fmt::format("line {}", row.line)};
   Value keys = Value::object();
@@ -106,13 +112,10 @@ MeasuredScenario read_row(const CsvTable& table, const CsvRow& row, const std::v
     if (name == "scenario") base.file = path_from(folder_of(table.file), row.cells[column]);
     if (const ScenarioKey* key = find_scenario_key(name)) keys[name] = key_cell(table, row, column, *key);
     const auto* figure = std::ranges::find(kFigureColumns, name, &FigureColumn::name);
-    if (figure != kFigureColumns.end()) run[figure->key] = positive_cell(table, row, column) * figure->unit;
+    if (figure != kFigureColumns.end() && !same_name(row.cells[column], "none"))
+      run[figure->key] = positive_cell(table, row, column) * figure->unit;
   }
-  if (run.members().empty()) {
-    throw InputError({.file = place,
-                      .problem = "the row has no measured figure",
-                      .remedy = "Fill a column such as step_time_s or peak_allocated_gib"});
-  }
+  if (run.members().empty()) return std::nullopt;
   measured.resolved = resolve_measured(keys, base, place);
   if (const Value* rate = run.find("tokens_per_s_per_gpu"); rate != nullptr && run.at("step_time_s").is_null()) {
     const Scenario& scenario = measured.resolved.scenario;
@@ -128,8 +131,19 @@ std::vector<MeasuredScenario> read_table(const CsvTable& table, const ScenarioRe
   const std::vector<std::string_view> names = known_columns(table, unknown, warnings);
   std::vector<MeasuredScenario> rows;
   for (const CsvRow& row : table.rows) {
-    std::vector<std::string>& own = rows.emplace_back(read_row(table, row, names, base)).resolved.warnings;
-    own.insert(own.end(), warnings.begin(), warnings.end());
+    if (std::optional<MeasuredScenario> measured = read_row(table, row, names, base)) {
+      rows.push_back(std::move(*measured));
+    } else {
+      warnings.push_back(fmt::format("{}:{}: the row has no measured figure, and was left out", table.file, row.line));
+    }
+  }
+  if (rows.empty() && !table.rows.empty()) {
+    throw InputError({.file = fmt::format("{}:{}", table.file, table.rows.front().line),
+                      .problem = "the row has no measured figure",
+                      .remedy = "Fill a column such as step_time_s or peak_allocated_gib"});
+  }
+  for (MeasuredScenario& row : rows) {
+    row.resolved.warnings.insert(row.resolved.warnings.end(), warnings.begin(), warnings.end());
   }
   return rows;
 }

@@ -14,6 +14,7 @@ namespace rankcast {
 namespace {
 
 constexpr std::size_t kMaxCsvCells = 4'000'000;
+constexpr std::string_view kDigits = "0123456789";
 constexpr std::size_t kRowsThatShowTheLayout = 50;
 
 class CsvScanner {
@@ -97,19 +98,56 @@ char separator_of(std::string_view text, const std::string& file) {
   return best;
 }
 
-/// "1.234,5" as "1234.5".
-std::string with_decimal_point(std::string cell) {
-  if (cell.find(',') == std::string::npos) return cell;
-  std::erase(cell, '.');
-  std::ranges::replace(cell, ',', '.');
+/// Without the spaces and apostrophes that some countries put between thousands.
+std::string without_spacing(std::string cell) {
+  for (const std::string_view space : {" ", "'", "\u00A0", "\u202F", "\u2009", "\u2019"}) {
+    for (std::size_t at = 1; (at = cell.find(space, at)) != std::string::npos;) {
+      const std::string_view rest = std::string_view(cell).substr(at + space.size());
+      if (std::min(rest.find_first_not_of(kDigits), rest.size()) != 3) break;
+      cell.erase(at, space.size());
+    }
+  }
   return cell;
 }
 
-bool shows_decimal_comma(const std::string& cell, char separator) {
-  const std::size_t comma = cell.rfind(',');
-  if (comma == std::string::npos || cell.find('.', comma) != std::string::npos) return false;
-  // "1,024" could be either; spreadsheets separate by semicolons where the comma is the decimal sign.
-  return to_number(with_decimal_point(cell)) && (separator == ';' || to_number(cell).value_or(0) < 1000);
+/// "1.234" and "19,612": the mark may be a decimal sign, or may separate thousands.
+bool reads_two_ways(std::string_view cell) {
+  const std::size_t mark = cell.find_first_not_of(kDigits);
+  return mark >= 1 && mark <= 3 && cell[0] != '0' && cell.size() == mark + 4 &&
+         (cell[mark] == '.' || cell[mark] == ',') && cell.find_last_not_of(kDigits) == mark;
+}
+
+/// The number in a cell whose decimal sign is `sign`; the other mark must stand before three digits.
+std::optional<double> number_with_sign(std::string cell, char sign) {
+  if (sign == ',') {
+    for (char& letter : cell) letter = letter == ',' ? '.' : letter == '.' ? ',' : letter;
+  }
+  const std::size_t point = cell.find('.');
+  return point != std::string::npos && cell.find(',', point) != std::string::npos ? std::nullopt : to_number(cell);
+}
+
+/// Tells from the cells that read only one way what each mark means in the others.
+void settle_decimal_sign(CsvTable& table, char separator) {
+  bool points = false;
+  bool commas = false;
+  for (const CsvRow& row : table.rows) {
+    for (const std::string& cell : row.cells) {
+      if (cell.find_first_of(".,") == std::string::npos || reads_two_ways(cell)) continue;
+      const std::string plain = without_spacing(cell);
+      if (plain.find_first_not_of("0123456789.,+-eE") != std::string::npos) continue;  // such as the name "1.5B"
+      points |= number_with_sign(plain, '.').has_value();
+      commas |= number_with_sign(plain, ',').has_value();
+    }
+  }
+  using enum CsvTable::Mark;
+  if (points != commas) {
+    table.point = points ? decimal : thousands;
+    table.comma = points ? thousands : decimal;
+  } else if (!points) {
+    // Spreadsheets separate by semicolons where the comma is the decimal sign, and by commas where it is not.
+    table.point = separator == ';' ? unknown : decimal;
+    table.comma = separator == ';' ? decimal : separator == ',' ? thousands : unknown;
+  }
 }
 
 }  // namespace
@@ -129,18 +167,34 @@ std::size_t CsvTable::column(std::string_view name) const {
 
 double CsvTable::number(const CsvRow& row, std::size_t column) const {
   const std::string& cell = row.cells.at(column);
-  if (const auto number = to_number(decimal_commas ? with_decimal_point(cell) : cell)) return *number;
-  throw InputError({.file = file,
-                    .key = fmt::format("line {}, {}", row.line, shown(columns[column])),
-                    .value = shown(cell),
-                    .problem = "is not a number",
-                    .remedy = "Mend the cell or remove the row"});
+  const auto refusal = [&](std::string problem, std::string remedy) {
+    return InputError({file, fmt::format("line {}, {}", row.line, shown(columns[column])), shown(cell),
+                       std::move(problem), std::move(remedy)});
+  };
+  if (reads_two_ways(cell)) {
+    const std::size_t at = cell.size() - 4;
+    const std::string whole = cell.substr(0, at) + cell.substr(at + 1);
+    const Mark mark = cell[at] == '.' ? point : comma;
+    if (mark != Mark::unknown) return *(mark == Mark::decimal ? number_with_sign(cell, cell[at]) : to_number(whole));
+    throw refusal("the file does not tell whether this is a decimal fraction or thousands",
+                  fmt::format("Write {} or {}0", whole, cell));
+  }
+  for (const char sign : {'.', ','}) {
+    if (const auto number = number_with_sign(without_spacing(cell), sign)) return *number;
+  }
+  throw refusal("is not a number", "Mend the cell or remove the row");
+}
+
+double CsvTable::whole_number(const CsvRow& row, std::size_t column) const {
+  std::string cell = row.cells.at(column);
+  if (!reads_two_ways(cell) || cell.ends_with("000")) return number(row, column);
+  return *to_number(cell.erase(cell.size() - 4, 1));
 }
 
 bool is_missing(std::string_view cell) {
-  constexpr std::array<std::string_view, 17> kWords{"",    "n/a",  "na",   "n.a.", "#n/a",        "<na>",
-                                                    "nan", "null", "-",    "--",   "–",           "—",
-                                                    "?",   "tbd",  "k.a.", "#nv",  "not measured"};
+  constexpr std::array<std::string_view, 19> kWords{"",     "n/a", "na",      "n.a.",    "#n/a",        "<na>", "nan",
+                                                    "null", "-",   "--",      "–",       "—",           "?",    "tbd",
+                                                    "k.a.", "#nv", "#div/0!", "#value!", "not measured"};
   return std::ranges::find(kWords, lower_case(cell)) != kWords.end();
 }
 
@@ -161,10 +215,9 @@ CsvTable parse_csv(std::string_view text, const std::string& file) {
     }
     row->cells.resize(table.columns.size());
     if (row->cells == table.columns) continue;  // the header again, where files were joined
-    table.decimal_commas |=
-        std::ranges::any_of(row->cells, [=](const auto& cell) { return shows_decimal_comma(cell, separator); });
     table.rows.push_back(std::move(*row));
   }
+  settle_decimal_sign(table, separator);
   return table;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,8 +26,12 @@ struct CsvTable {
   // These throw InputError, naming the file, the line and the column.
   [[nodiscard]] std::size_t column(std::string_view name) const;
   [[nodiscard]] double number(const CsvRow& row, std::size_t column) const;
+  /// For a column of counts, where "4.096" and "4,096" can only be 4096. The result may still have a fraction.
+  [[nodiscard]] double whole_number(const CsvRow& row, std::size_t column) const;
 
-  bool decimal_commas = false;  // some cell can only be read that way
+  /// What a mark means in a cell such as "19.612", by the table's other cells.
+  enum class Mark : std::uint8_t { unknown, decimal, thousands };
+  Mark point = Mark::unknown, comma = Mark::unknown;
 };
 
 /// An empty cell, or what people and spreadsheets put where there is no value: "n/a", "#N/A", "NaN", "-", "?".

@@ -78,3 +78,11 @@ def test_a_column_that_may_hold_a_setting_is_refused(rankcast):
     (rankcast.folder / "runs.csv").write_text("model,notes,sequence_length,step_time_s\ngpt2,first try,512,0.1\n")
     assert "sequence_length" in rankcast("calibrate", "--from-runs", "runs.csv", "-o", "p.json", status=2).stderr
     assert not (rankcast.folder / "p.json").exists()
+
+
+def test_cells_without_a_value_are_not_measured(rankcast):
+    rows = ["a;gpt2;1.024;n/a;19.612", "b;gpt2;N/A;0,209;-", "c;gpt2;512;#N/A;None"]
+    (rankcast.folder / "runs.csv").write_text("\n".join(["name;model;seq_len;step_time_s;tokens_per_s_per_gpu", *rows]))
+    report = rankcast.json("validate", "--measured", "runs.csv", status=(0, 4))
+    measured = [run["step_time_s"]["measured"] for run in report["scenarios"]]
+    assert measured == pytest.approx([1024 / 19612, 0.209])
