@@ -7,12 +7,13 @@
 
 #include <fmt/core.h>
 
+#include "api/calibrate_logs.hpp"
 #include "api/calibrate_measure.hpp"
 #include "api/calibrate_runs.hpp"
 #include "api/value_or_null.hpp"
 #include "api/version.hpp"
 #include "api/worker_process.hpp"
-#include "calibrate/profile.hpp"
+#include "calibrate/fit_check.hpp"
 #include "model/document.hpp"
 #include "model/error.hpp"
 #include "model/machine_doubts.hpp"
@@ -79,56 +80,10 @@ void check_calibration_request(const CalibrationRequest& request) {
   }
 }
 
-std::optional<Machine> chosen_base(const CalibrationRequest& request) {
+std::optional<Machine> chosen_base(const CalibrationRequest& request, const std::optional<OutputFile>& output) {
   if (!request.base.empty()) return *resolve_machine(request.base);
-  if (!request.only.empty() && is_file(request.output)) return load_profile(request.output);
+  if (!request.only.empty() && output && output->replaces()) return load_profile(request.output);
   return std::nullopt;
-}
-
-/// The chosen base, or else the built-in profile of the GPU that the logs name.
-Calibration start_from_logs(const CalibrationRequest& request, const std::vector<Log>& logs) {
-  std::optional<Machine> base = chosen_base(request);
-  Calibration calibration;
-  for (const Log& log : logs) {
-    const std::string gpu = log.kind == LogKind::table ? "" : gpu_named_in(log.text);
-    if (gpu.empty()) continue;
-    if (!base) base = load_profile(gpu);
-    if (gpu != base->device.name) {
-      calibration.warnings.push_back(
-          fmt::format("{}: it is from {}, and the profile is of {}", log.path, gpu, base->device.name));
-    }
-  }
-  if (!base) {
-    base = load_profile(std::string(kDefaultMachine));
-    calibration.warnings.push_back(
-        fmt::format("No log names a GPU that rankcast knows, so the profile rests on {}; choose another with --base",
-                    kDefaultMachine));
-  }
-  calibration.machine = std::move(*base);
-  return calibration;
-}
-
-Calibration calibrate_from_logs(const CalibrationRequest& request, const PartSet& parts) {
-  const TableFilters filters{{request.where, "--where"}, {request.burst, "--burst"}};
-  std::vector<Log> logs;
-  logs.reserve(request.imports.size());
-  for (const std::string& path : request.imports) logs.push_back(recognise_log(path, read_text_file(path)));
-  std::ranges::stable_sort(logs, {}, &Log::kind);
-
-  Calibration calibration = start_from_logs(request, logs);
-  ProfileUpdate update(calibration.machine, parts);
-  for (const Log& log : logs) {
-    ImportedLog findings = import_log(log, calibration.machine, filters);
-    for (const std::string& warning : findings.warnings) calibration.warnings.push_back(log.path + ": " + warning);
-    update.add(std::move(findings), log.source());
-  }
-  calibration.fits = update.fit();
-  calibration.facts = update.facts();
-  if (calibration.fits.empty() && calibration.facts.empty()) {
-    throw InputError(
-        {"", "--import", "", "nothing in these files is left to fit", "Check --where and --only against them"});
-  }
-  return calibration;
 }
 
 void finish_profile(Calibration& calibration, const CalibrationRequest& request) {
@@ -154,6 +109,19 @@ void save_measured_profile(Calibration& calibration, const OutputFile& output) {
   }
 }
 
+void doubt_measurements(Calibration& calibration) {
+  for (const CurveFit& fit : calibration.fits) {
+    doubt_misfit(calibration.machine, fit, "what was measured of " + fit.curve, typical_error(fit.points),
+                 kToleranceOfCurve);
+    if (fit.curve != "nvme") continue;
+    std::erase_if(calibration.warnings, [&](const std::string& warning) {
+      if (!warning.starts_with("The NVMe folder")) return false;
+      calibration.machine.doubts.push_back({warning, fit.keys});
+      return true;
+    });
+  }
+}
+
 void mark_if_partial(Machine& machine, const MeasuringOutcome& outcome, const PartSet& parts) {
   if (outcome.failure.empty() && !parts.all()) return;
   std::erase_if(machine.doubts, [](const Doubt& doubt) { return doubt.text.starts_with(kPartialDoubt); });
@@ -169,12 +137,13 @@ void mark_if_partial(Machine& machine, const MeasuringOutcome& outcome, const Pa
 
 std::optional<Calibration> calibrate_by_measuring(const CalibrationRequest& request, const PartSet& parts,
                                                   const std::optional<OutputFile>& output) {
-  std::optional<Machine> base = chosen_base(request);
+  std::optional<Machine> base = chosen_base(request, output);
   const DeferredSignals signals;  // until what was finished is written
   const MeasuringOutcome outcome = measure_machine(request, parts, base);
   std::optional<Calibration> calibration;
   if (launched_rank().rank == 0 && outcome.has_results()) {
     calibration = calibration_from(outcome, std::move(base), parts);
+    doubt_measurements(*calibration);
     mark_if_partial(calibration->machine, outcome, parts);
     finish_profile(*calibration, request);
   }
@@ -199,8 +168,8 @@ std::optional<Calibration> calibrate(const CalibrationRequest& request) {
   const PartSet parts = parts_named(request.only);
   if (request.imports.empty() && request.run_files.empty()) return calibrate_by_measuring(request, parts, output);
   if (launched_rank().rank > 0) return std::nullopt;
-  Calibration calibration =
-      request.imports.empty() ? calibrate_from_runs(request) : calibrate_from_logs(request, parts);
+  Calibration calibration = request.imports.empty() ? calibrate_from_runs(request)
+                                                    : calibrate_from_logs(request, parts, chosen_base(request, output));
   finish_profile(calibration, request);
   if (output) save_profile(calibration, *output);
   return calibration;

@@ -65,15 +65,30 @@ double highest_value(const Figure& figure, const Machine& machine) {
   const std::string& key = figure.key;
   if (figure.range == Figure::Range::share || key.ends_with(".sustained") || key.ends_with(".quick_share")) return 1;
   if (machine.device.is_cpu || part_of_curve(key.substr(0, key.rfind('.'))) != Part::collectives) return kMostFitted;
-  if (key.ends_with(".efficiency") || key.ends_with(".switch_reduction")) return 1;
+  if (key.ends_with(".efficiency") || key.ends_with(".switch_reduction") || key.ends_with(".tree_gain")) return 1;
   return key.ends_with("_gain") ? 1.25 : kMostFitted;
+}
+
+/// Whatever its gain, no collective puts more bytes through a NIC than the wire carries. Returns the keys that it
+/// lowers.
+std::vector<std::string> hold_to_wire_rate(FabricCurve& network) {
+  std::vector<std::string> keys;
+  for (const auto& [key, gain] : {std::pair{"network.all_reduce_gain", &network.all_reduce_gain},
+                                  std::pair{"network.reduce_scatter_gain", &network.reduce_scatter_gain},
+                                  std::pair{"network.all_to_all_gain", &network.all_to_all_gain},
+                                  std::pair{"network.send_gain", &network.send_gain}}) {
+    if (*gain * network.efficiency <= 1) continue;
+    *gain = 1 / network.efficiency;
+    keys.emplace_back(key);
+  }
+  return keys;
 }
 
 /// The fit of one curve, which changes the machine as it goes.
 class CurveFitter {
  public:
   CurveFitter(Machine& machine, const Figures& figures, const std::string& curve, const SampleRefs& samples)
-      : machine_(&machine) {
+      : machine_(&machine), is_network_(curve == "network") {
     for (const Figure& figure : figures.all()) {
       if (!may_fit(figure, curve, samples)) continue;
       figures_.push_back(&figure);
@@ -115,6 +130,10 @@ class CurveFitter {
       value = informed ? significant(value) : stated_[j];
       if (informed) keys.push_back(figures_[j]->key);
     }
+    if (!is_network_) return keys;
+    for (std::string& key : hold_to_wire_rate(machine_->network.curve)) {
+      if (std::ranges::find(keys, key) == keys.end()) keys.push_back(std::move(key));
+    }
     return keys;
   }
 
@@ -131,6 +150,7 @@ class CurveFitter {
 
   void move_to(std::span<const double> point) const {
     for (std::size_t j = 0; j < point.size(); ++j) *figures_[j]->real = std::exp(point[j]);
+    if (is_network_) hold_to_wire_rate(machine_->network.curve);
   }
 
   bool bears_on(double& value, const SampleRefs& samples) const {
@@ -155,6 +175,7 @@ class CurveFitter {
   }
 
   Machine* machine_;
+  bool is_network_;
   std::vector<const Figure*> figures_;
   std::vector<double> stated_;
   std::vector<Unknown> unknowns_;
@@ -211,6 +232,8 @@ void start_limits_at_highest_rates(Machine& machine, const SampleRefs& samples) 
     const auto* copy = std::get_if<TransferWork>(&sample->works.front());
     if (copy == nullptr) continue;
     double* limit = copy->copying_ranks > 1 ? &machine.host_link.node_gb_per_s : nullptr;
+    const bool on_disk = copy->from == Tier::nvme || copy->to == Tier::nvme;
+    if (on_disk && copy->disk.block_bytes < kSmallBlockBytes) continue;
     if (copy->from == Tier::nvme) limit = &machine.nvme.read_gb_per_s;
     if (copy->to == Tier::nvme) limit = &machine.nvme.write_gb_per_s;
     const double rate = copy->bytes * static_cast<double>(copy->copying_ranks) / sample->seconds / kGiga;

@@ -3,16 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "calibrate/link_limits.hpp"
 #include "model/machine_profile.hpp"
 
 namespace rankcast {
-namespace {
-
-constexpr double kUsualNetworkEfficiency = 0.92;
-constexpr double kLeastNetworkEfficiency = 0.55;
-constexpr const char* kNetworkRateSource = "the rate of collectives between nodes";
-
-}  // namespace
 
 void ProfileUpdate::add(ImportedLog findings, const std::string& source) {
   if (findings.intra_node && covers(Part::system)) machine_->intra_node = *findings.intra_node;
@@ -31,38 +25,12 @@ void ProfileUpdate::state(const Fact& fact, const std::string& source) {
 }
 
 std::vector<CurveFit> ProfileUpdate::fit() {
-  raise_network_rate();
+  constexpr const char* kSource = "the rate of collectives";
+  for (const Fact& fact : link_rates_needed(*machine_, samples_)) state(fact, kSource);
   std::vector<CurveFit> fits = fit_machine(*machine_, samples_);
-  if (std::ranges::find(fits, "network", &CurveFit::curve) != fits.end()) lower_network_rate();
+  if (std::ranges::find(fits, "network", &CurveFit::curve) == fits.end()) return fits;
+  if (const std::optional<Fact> fact = slower_nics(*machine_)) state(*fact, kSource);
   return fits;
-}
-
-/// Where a sample is faster than the base's NICs allow without any loss, this cluster has faster ones.
-void ProfileUpdate::raise_network_rate() {
-  Machine lossless = *machine_;
-  lossless.network.tree_gain = 1;
-  lossless.network.curve = {0, 0, 1, 0, 0, 1, 0, 1, 1, 1, 1, 1};
-  double excess = 0;
-  for (const Sample& sample : samples_) {
-    const auto* work = std::get_if<CollectiveWork>(&sample.works.front());
-    if (work == nullptr) continue;
-    excess = std::max(excess,
-                      collective_seconds(lossless, *work, sample.ranks_on_node).on(Resource::network) / sample.seconds);
-  }
-  if (excess <= 1 / kUsualNetworkEfficiency) return;
-  state({"network.node_gbps", machine_->network.node_gbps * excess / kUsualNetworkEfficiency, Part::collectives,
-         Basis::derived},
-        kNetworkRateSource);
-}
-
-/// An efficiency that no network has means that the base's NICs are not this cluster's. Moving the difference into
-/// their rate predicts the same, and keeps `inter_node_gbps` meaningful.
-void ProfileUpdate::lower_network_rate() {
-  double& efficiency = machine_->network.curve.efficiency;
-  if (efficiency >= kLeastNetworkEfficiency) return;
-  const double node_gbps = machine_->network.node_gbps * efficiency / kUsualNetworkEfficiency;
-  efficiency = kUsualNetworkEfficiency;
-  state({"network.node_gbps", node_gbps, Part::collectives, Basis::derived}, kNetworkRateSource);
 }
 
 void ProfileUpdate::keep_ratio(const KernelWork& unmeasured, const KernelWork& measured) {

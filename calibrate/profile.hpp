@@ -16,6 +16,8 @@ class ProfileUpdate {
 
   /// Facts take effect at once, and samples with fit().
   void add(ImportedLog findings, const std::string& source);
+  /// Whatever its part.
+  void state(const Fact& fact, const std::string& source);
   std::vector<CurveFit> fit();
 
   /// rankcast cannot run PyTorch's kernels, FlashAttention or fp8 products. After fit(), this makes each of them faster
@@ -27,9 +29,6 @@ class ProfileUpdate {
   [[nodiscard]] bool covers(Part part) const { return parts_[static_cast<std::size_t>(part)]; }
 
  private:
-  void state(const Fact& fact, const std::string& source);
-  void raise_network_rate();
-  void lower_network_rate();
   void keep_ratio(const KernelWork& unmeasured, const KernelWork& measured);
 
   Machine* machine_;

@@ -21,6 +21,9 @@ std::string_view name_of(Part part);
 /// All parts where there is no name. Throws InputError.
 PartSet parts_named(const std::vector<std::string>& names);
 
+/// Smaller requests are bound by a drive's latency and its requests a second, and tell nothing of its rate.
+inline constexpr Bytes kSmallBlockBytes = 64 * kKiB;
+
 /// A kernel on the cores of a GPU's host.
 struct HostWork {
   KernelWork kernel;

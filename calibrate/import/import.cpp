@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "model/error.hpp"
+#include "model/quantity.hpp"
 #include "model/suggest.hpp"
 
 namespace rankcast {
@@ -16,37 +17,7 @@ namespace {
 constexpr std::array<std::string_view, 6> kLogNames{"nvidia-smi topo", "nvbandwidth", "bandwidthTest",
                                                     "nccl-tests",      "fio",         "table"};
 
-struct DriverName {
-  std::string_view part;  // of the name that the driver prints
-  std::string_view profile;
-};
-// A name that contains another comes first.
-constexpr std::array<DriverName, 24> kDriverNames{{
-    {"V100-SXM2-16GB", "v100-sxm-16gb"},
-    {"V100-PCIE-16GB", "v100-sxm-16gb"},
-    {"Tesla V100", "v100-sxm-32gb"},
-    {"A100-SXM4-40GB", "a100-sxm-40gb"},
-    {"A100-SXM4-80GB", "a100-sxm-80gb"},
-    {"A100-SXM-80GB", "a100-sxm-80gb"},
-    {"A100-PCIE-40GB", "a100-pcie-40gb"},
-    {"A100 80GB PCIe", "a100-pcie-80gb"},
-    {"A800-SXM", "a800-sxm-80gb"},
-    {"GH200", "gh200"},
-    {"H100 PCIe", "h100-pcie"},
-    {"H100 80GB", "h100-sxm"},
-    {"H100-SXM", "h100-sxm"},
-    {"NVIDIA H800", "h800-sxm"},
-    {"NVIDIA H200", "h200-sxm"},
-    {"NVIDIA B200", "b200-sxm"},
-    {"NVIDIA L40S", "l40s"},
-    {"NVIDIA A40", "a40"},
-    {"NVIDIA A10G", "a10g"},
-    {"RTX A6000", "rtx-a6000"},
-    {"RTX 3090", "rtx-3090"},
-    {"RTX 4090", "rtx-4090"},
-    {"MI300X", "mi300x"},
-    {"A800 80GB PCIe", "a100-pcie-80gb"},
-}};
+constexpr double kLargestLogNumber = 1e16;
 
 std::string without_colours(std::string_view line) {
   std::string plain;
@@ -62,11 +33,23 @@ std::string without_colours(std::string_view line) {
   return plain;
 }
 
+/// "2026-07-09", "12:00:00.5" or "[2026-07-09T12:00:00Z]", as nccl-tests and collectors of logs add them.
+bool is_date_or_time(std::string_view word) {
+  if (word.starts_with('[')) word.remove_prefix(1);
+  const auto opens_like = [&](std::string_view shape) {
+    return std::ranges::equal(shape, word.substr(0, shape.size()), [](char wanted, unsigned char letter) {
+      return wanted == '9' ? std::isdigit(letter) != 0 : letter == wanted;
+    });
+  };
+  return opens_like("9999-99-99") || opens_like("99:99:99");
+}
+
 /// "12: " from srun, "[1,0]<stdout>:" from mpirun.
 std::string_view without_rank_label(std::string_view line) {
   if (const std::size_t tag = line.find("<stdout>:"); tag != std::string_view::npos) return line.substr(tag + 9);
   const std::size_t end = line.find_first_not_of("0123456789");
-  return end != 0 && end != std::string_view::npos && line[end] == ':' ? line.substr(end + 1) : line;
+  return end != 0 && end != std::string_view::npos && line[end] == ':' && !is_date_or_time(line) ? line.substr(end + 1)
+                                                                                                 : line;
 }
 
 }  // namespace
@@ -83,17 +66,20 @@ Log recognise_log(const std::string& path, std::string text) {
   if (has("CUDA Bandwidth Test") || has("bandwidthTest-")) return as(LogKind::bandwidth_test);
   if (has("algbw") || (has("nThread") && has("minBytes"))) return as(LogKind::nccl_tests);
   if (has("GPU0") && has("CPU Affinity")) return as(LogKind::topology);
-  if (has("time_us") || has("gb_per_s")) return as(LogKind::table);
+  std::string columns = lower_case(text);
+  std::ranges::replace(columns, ' ', '_');
+  if (columns.find("time_us") != std::string::npos || columns.find("gb_per_s") != std::string::npos)
+    return as(LogKind::table);
   throw InputError({path, "", "", trimmed(text).empty() ? "the file is empty" : "this is not a log that rankcast knows",
                     "Give the output of nccl-tests, nvbandwidth, bandwidthTest, `fio --output-format=json` or "
                     "`nvidia-smi topo -m`, or a CSV table as docs/calibrate.md describes."});
 }
 
 ImportedLog import_log(const Log& log, const Machine& machine, const TableFilters& filters) {
-  if (log.kind == LogKind::table) return import_table(log, filters);
+  if (log.kind == LogKind::table) return import_table(log, machine, filters);
   ImportedLog findings;
   if (log.kind == LogKind::topology) findings = import_topology(log, machine);
-  if (log.kind == LogKind::nvbandwidth) findings = import_nvbandwidth(log);
+  if (log.kind == LogKind::nvbandwidth) findings = import_nvbandwidth(log, machine);
   if (log.kind == LogKind::bandwidth_test) findings = import_bandwidth_test(log);
   if (log.kind == LogKind::nccl_tests) findings = import_nccl_tests(log, machine);
   if (log.kind == LogKind::fio) findings = import_fio(log);
@@ -107,20 +93,19 @@ ImportedLog import_log(const Log& log, const Machine& machine, const TableFilter
   return findings;
 }
 
-std::string gpu_named_in(std::string_view text) {
-  for (const DriverName& name : kDriverNames) {
-    if (text.find(name.part) != std::string_view::npos) return std::string(name.profile);
-  }
-  return "";
-}
-
 std::vector<LogLine> lines_of_log(std::string_view text) {
   std::vector<LogLine> lines;
   for (const std::string& line : split(text, '\n')) {
     LogLine words = split(without_colours(without_rank_label(line)), ' ');
+    std::erase_if(words, is_date_or_time);
     if (!words.empty()) lines.push_back(std::move(words));
   }
   return lines;
+}
+
+std::optional<double> positive_log_number(const Value& value) {
+  const std::optional<double> number = to_number(value);
+  return number && *number > 0 && *number < kLargestLogNumber ? number : std::nullopt;
 }
 
 Sample copy_sample(Tier from, Tier to, double bytes, double gb_per_s, Count copying_ranks) {

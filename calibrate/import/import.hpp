@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,6 +37,7 @@ struct ImportedLog {
   std::vector<Fact> facts;
   std::optional<IntraNode> intra_node;
   std::vector<std::string> warnings;  // without the file's name
+  std::vector<std::string> doubts;    // likewise; they stay in the profile
 };
 
 struct TableFilters {
@@ -47,20 +49,26 @@ struct TableFilters {
 Log recognise_log(const std::string& path, std::string text);
 ImportedLog import_log(const Log& log, const Machine& machine, const TableFilters& filters);
 
-/// The built-in profile of the first GPU that `text` names as drivers do ("NVIDIA H100 80GB HBM3"), or empty.
-std::string gpu_named_in(std::string_view text);
+/// The built-in profile of the GPU that a driver calls so ("NVIDIA H100 80GB HBM3"), or empty.
+std::string gpu_named_in(std::string_view driver_name);
+/// Whether it is a PCIe card, for which that profile of a module with NVLink only stands in.
+bool is_pcie_variant(std::string_view driver_name);
+/// The driver's names of the GPUs that a log lists, each once.
+std::vector<std::string> devices_listed_in(const Log& log);
 
 // One for each kind.
 ImportedLog import_topology(const Log& log, const Machine& machine);
-ImportedLog import_nvbandwidth(const Log& log);
+ImportedLog import_nvbandwidth(const Log& log, const Machine& machine);
 ImportedLog import_bandwidth_test(const Log& log);
 ImportedLog import_nccl_tests(const Log& log, const Machine& machine);
 ImportedLog import_fio(const Log& log);
-ImportedLog import_table(const Log& log, const TableFilters& filters);
+ImportedLog import_table(const Log& log, const Machine& machine, const TableFilters& filters);
 
-/// What the importers share: the words of each line, less terminal colours and the labels that srun and mpirun add.
+/// What the importers share: the words of each line, less terminal colours, timestamps and launchers' labels.
 using LogLine = std::vector<std::string>;
 std::vector<LogLine> lines_of_log(std::string_view text);
+
+std::optional<double> positive_log_number(const Value& value);
 
 Sample copy_sample(Tier from, Tier to, double bytes, double gb_per_s, Count copying_ranks = 1);
 /// For ranks spread evenly over the first GPUs of each node.

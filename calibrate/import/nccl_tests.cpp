@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <set>
+#include <map>
 #include <utility>
 
 #include <fmt/core.h>
@@ -29,8 +29,9 @@ struct NcclRow {
 
 /// One run of one program.
 struct NcclTest {
-  std::string name;  // only recent versions print it
-  std::vector<std::string> host_of_rank;
+  std::string name;                                   // only recent versions print it
+  std::map<std::string, std::string> host_of_rank;    // a split communicator lists all its groups, which run alike
+  std::map<std::string, std::string> host_of_member;  // those of the first group
   LogLine header;
   std::vector<NcclRow> rows;
   bool ended = false;
@@ -73,12 +74,15 @@ std::vector<NcclTest> read_nccl_tests(const Log& log) {
     const auto on = std::ranges::find(line, "on");
     if (has_word(line, "starting:")) {
       test.name = line.back();
-    } else if (has_word(line, "Rank") && has_word(line, "Pid") && line.end() - on > 1) {
-      // A split communicator lists all its groups; they run alike.
+    } else if (std::ranges::find(line, "Rank") < on && has_word(line, "Pid") && line.end() - on > 1) {
+      const std::string& rank = std::ranges::find(line, "Rank")[1];
       const auto group = std::ranges::find(line, "Group");
-      if (line.end() - group < 2 || group[1] == "0") test.host_of_rank.push_back(on[1]);
+      const std::string colour = line.end() - group < 2 ? "0" : group[1];
+      test.host_of_rank[colour + " " + rank] = on[1];
+      if (colour == "0") test.host_of_member[rank] = on[1];
     } else if (has_word(line, "algbw")) {
       test.header = line;
+      std::erase(test.header, "timestamp");  // its cells are no words of a LogLine
       if (line.front() != "#") test.header.insert(test.header.begin(), "#");
     } else if (has_word(line, "Avg") && has_word(line, "bandwidth")) {
       test.ended = true;
@@ -129,7 +133,7 @@ std::optional<CollectiveKind> collective_of_test(const NcclTest& test, const Log
   const std::optional<CollectiveKind> named = collective_named(log.source());
   if (!divided) {
     const bool shifts = row.checked_only_out_of_place || !row.reduces ||
-                        (row.busbw == row.algbw && (test.host_of_rank.size() > 2 || named == CollectiveKind::shift));
+                        (row.busbw == row.algbw && (test.host_of_member.size() > 2 || named == CollectiveKind::shift));
     return shifts ? CollectiveKind::shift : CollectiveKind::all_reduce;
   }
   if (row.reduces) return CollectiveKind::reduce_scatter;
@@ -144,6 +148,25 @@ double ranks_from_columns(const NcclRow& row, CollectiveKind kind) {
   return row.algbw >= 1 && row.busbw < 2 * row.algbw ? std::round(2 / (2 - row.busbw / row.algbw)) : 0;
 }
 
+/// Why a test's times are not those of its collective; empty if they are.
+std::string why_unusable(const NcclTest& test, const Log& log) {
+  if (std::ranges::any_of(test.rows, &NcclRow::wrong)) return "computed wrong values";
+  if (has_word(test.header, "cputime"))
+    return "ran with --report_cputime, so its times are the host's and not the GPUs'";
+  if (lower_case(test.name.empty() ? log.source() : test.name).find("alltoallv") != std::string::npos)
+    return "is alltoallv, whose uneven sizes the log does not give; use alltoall_perf";
+  const auto contradicts = [](const NcclRow& row) {
+    return row.algbw >= 1 && std::abs(std::log(row.bytes / row.seconds / kGiga / row.algbw)) > 0.2;
+  };
+  return std::ranges::any_of(test.rows, contradicts) ? "has times that contradict its sizes and algbw" : "";
+}
+
+std::map<std::string, Count> ranks_by_host(const std::map<std::string, std::string>& host_of_rank) {
+  std::map<std::string, Count> ranks;
+  for (const auto& [rank, host] : host_of_rank) ++ranks[host];
+  return ranks;
+}
+
 void add_nccl_test(const NcclTest& test, const Log& log, const Machine& machine, ImportedLog& findings) {
   const std::optional<CollectiveKind> kind = collective_of_test(test, log);
   const std::string title =
@@ -152,10 +175,10 @@ void add_nccl_test(const NcclTest& test, const Log& log, const Machine& machine,
     findings.warnings.push_back(fmt::format("the {} test {}", title, text));
   };
   if (!kind) return warn("is of a collective that training does not use; it is left out");
-  if (std::ranges::any_of(test.rows, &NcclRow::wrong)) return warn("computed wrong values; it is left out");
+  if (const std::string reason = why_unusable(test, log); !reason.empty()) return warn(reason + "; it is left out");
 
-  auto ranks = static_cast<Count>(test.host_of_rank.size());
-  auto nodes = static_cast<Count>(std::set(test.host_of_rank.begin(), test.host_of_rank.end()).size());
+  Count ranks = std::ssize(test.host_of_member);
+  Count nodes = std::ssize(ranks_by_host(test.host_of_member));
   if (ranks == 0) {
     ranks = static_cast<Count>(std::min(ranks_from_columns(test.rows.back(), *kind), kMostNcclRanks));
     nodes = ceil_div(ranks, machine.gpus_per_node);
@@ -166,8 +189,14 @@ void add_nccl_test(const NcclTest& test, const Log& log, const Machine& machine,
   if (!test.ended)
     warn(fmt::format("is cut off after {:.0f} bytes; its {} whole rows are used", test.rows.back().bytes,
                      test.rows.size()));
-  for (const NcclRow& row : test.rows)
-    findings.samples.push_back(collective_sample(*kind, row.bytes, ranks, nodes, row.seconds));
+  Count on_node = ceil_div(ranks, nodes);
+  for (const auto& [host, count] : ranks_by_host(test.host_of_rank)) on_node = std::max(on_node, count);
+  for (const NcclRow& row : test.rows) {
+    Sample& sample = findings.samples.emplace_back(collective_sample(*kind, row.bytes, ranks, nodes, row.seconds));
+    // The other groups of a split communicator share the node's links.
+    std::get<CollectiveWork>(sample.works.front()).crossing_ranks *= on_node / sample.ranks_on_node;
+    sample.ranks_on_node = on_node;
+  }
 }
 
 }  // namespace
@@ -182,8 +211,9 @@ ImportedLog import_nccl_tests(const Log& log, const Machine& machine) {
     }
   }
   if (findings.samples.empty()) {
-    throw InputError({log.path, "", "", findings.warnings.front(),
-                      "Run nccl-tests on two or more GPUs and keep all of its output."});
+    throw InputError(
+        {log.path, "", "", findings.warnings.front(),
+         "Run nccl-tests on two or more GPUs, as in `all_reduce_perf -b 8 -e 8G -f 2`, and keep all of its output."});
   }
   return findings;
 }

@@ -18,17 +18,32 @@ constexpr double kLargestCell = 1e15;
 constexpr double kLargestDimension = 1 << 24;
 constexpr double kStreamedBytes = 4e9;  // stands for the size of a row that gives only a sustained rate
 
+/// Nothing for a type that no curve describes, such as nvfp4, int8, tf32 or fp64.
+std::optional<DType> dtype_named(std::string_view name) {
+  if (name.starts_with("torch.")) name.remove_prefix(6);
+  if (name == "bf16" || name == "bfloat16") return DType::bf16;
+  if (name == "fp16" || name == "float16" || name == "half") return DType::fp16;
+  if (name == "fp32" || name == "float32" || name == "float") return DType::fp32;
+  for (const std::string_view start : {"fp8", "mxfp8", "float8", "e4m3", "e5m2"}) {
+    if (name.starts_with(start)) return DType::fp8;
+  }
+  return std::nullopt;
+}
+
 class TableRow {
  public:
   TableRow(const CsvTable& table, const CsvRow& row) : table_(&table), row_(&row) {}
 
-  /// Empty where the table has no such column.
+  /// Empty where the table has no such column, or the cell no value.
   [[nodiscard]] std::string_view text(std::string_view name) const {
     const std::optional<std::size_t> column = table_->find_column(name);
-    return column ? std::string_view(row_->cells[*column]) : "";
+    return column && !is_missing(row_->cells[*column]) ? std::string_view(row_->cells[*column]) : "";
   }
-  [[nodiscard]] double number(std::string_view name, double most = kLargestCell) const {
-    const double value = table_->number(*row_, table_->column(name));
+  [[nodiscard]] std::string word(std::string_view name) const { return lower_case(text(name)); }
+  [[nodiscard]] double number(std::string_view name, bool is_size = false) const {
+    const double most = is_size ? kLargestDimension : kLargestCell;
+    const std::size_t column = table_->column(name);
+    const double value = is_size ? table_->whole_number(*row_, column) : table_->number(*row_, column);
     if (value > 0 && value <= most) return value;
     throw InputError({fmt::format("{}:{}", table_->file, row_->line), std::string(name), shown(text(name)),
                       fmt::format("a number above 0 and at most {:g} is expected", most),
@@ -37,18 +52,14 @@ class TableRow {
   [[nodiscard]] double number_or(std::string_view name, double otherwise) const {
     return text(name).empty() ? otherwise : number(name);
   }
-  [[nodiscard]] double size(std::string_view name) const { return number(name, kLargestDimension); }
+  [[nodiscard]] double size(std::string_view name) const { return number(name, true); }
   [[nodiscard]] Count count(std::string_view name) const { return std::max<Count>(static_cast<Count>(size(name)), 1); }
   [[nodiscard]] double seconds() const { return number("time_us") * kMicro; }
-  [[nodiscard]] DType dtype() const {
-    const std::string_view name = text("dtype");
-    if (name.find("fp8") != std::string_view::npos) return DType::fp8;
-    if (name == "fp32" || name == "fp64") return DType::fp32;
-    return name == "fp16" ? DType::fp16 : DType::bf16;
-  }
+  /// bf16 where the row names none.
+  [[nodiscard]] DType dtype() const { return dtype_named(word("dtype")).value_or(DType::bf16); }
   [[nodiscard]] std::vector<Direction> passes() const {
-    if (text("pass") == "fwd_bwd") return {Direction::forward, Direction::backward};
-    return {text("pass") == "bwd" ? Direction::backward : Direction::forward};
+    if (word("pass") == "fwd_bwd") return {Direction::forward, Direction::backward};
+    return {word("pass") == "bwd" ? Direction::backward : Direction::forward};
   }
 
  private:
@@ -60,10 +71,10 @@ class TableRow {
 
 Sample read_gemm_row(const TableRow& row) {
   ProductWork work{row.number_or("batch", 1), row.size("m"), row.size("n"), row.size("k"), row.dtype()};
-  if (row.text("layout") == "NN") work.layout = kernel::Layout::a_b;
-  if (row.text("layout") == "NT") work.layout = kernel::Layout::at_b;
+  if (row.word("layout") == "nn") work.layout = kernel::Layout::a_b;
+  if (row.word("layout") == "nt") work.layout = kernel::Layout::at_b;
   if (work.dtype == DType::fp32) work.output_bytes = 4;
-  if (row.text("out_dtype") == "fp32") work.output_bytes = 8;
+  if (dtype_named(row.word("out_dtype")) == DType::fp32) work.output_bytes = 8;
   return {{KernelWork(work)}, row.seconds()};
 }
 
@@ -76,12 +87,12 @@ AttentionFamily family_of_implementation(std::string_view name) {
 }
 
 Sample read_attention_row(const TableRow& row) {
-  if (row.text("impl") == "torch-math" || row.dtype() == DType::fp8) return {};
+  if (row.word("impl") == "torch-math" || row.dtype() == DType::fp8) return {};
   Sample sample{{}, row.seconds()};
   for (const Direction direction : row.passes()) {
     const kernel::Attend shape{direction,
                                AttentionKind::flash,
-                               row.text("causal") == "1",
+                               to_flag(row.text("causal")).value_or(false),
                                row.count("batch"),
                                row.count("seq_len"),
                                row.count("q_heads"),
@@ -89,7 +100,7 @@ Sample read_attention_row(const TableRow& row) {
                                row.count("qk_dim"),
                                row.count("v_dim")};
     sample.works.emplace_back(
-        KernelWork(AttentionWork{shape, family_of_implementation(row.text("impl")), row.dtype()}));
+        KernelWork(AttentionWork{shape, family_of_implementation(row.word("impl")), row.dtype()}));
   }
   return sample;
 }
@@ -106,13 +117,14 @@ Sample read_grouped_row(const TableRow& row) {
     return Work(KernelWork(StreamingWork{kind, 2 * groups * rows * width, false}));
   };
   using kernel::Layout;
-  if (row.text("kind") == "moe_ffn") {
+  if (row.word("kind") == "moe_ffn") {
     return {{product(rows, 2 * n, k, Layout::a_bt), streamed(StreamingKind::gated, 3 * n),
              product(rows, k, n, Layout::a_bt), streamed(StreamingKind::combine, k)},
             row.seconds()};
   }
-  if (row.text("pass") == "dgrad") return {{product(rows, k, n, Layout::a_b)}, row.seconds()};
-  if (row.text("pass") == "wgrad") return {{product(n, k, rows, Layout::at_b, 8)}, row.seconds()};
+  if (row.word("pass").find("bwd") != std::string::npos) return {};  // which of the two gradients is not known
+  if (row.word("pass") == "dgrad") return {{product(rows, k, n, Layout::a_b)}, row.seconds()};
+  if (row.word("pass") == "wgrad") return {{product(n, k, rows, Layout::at_b, 8)}, row.seconds()};
   return {{product(rows, n, k, Layout::a_bt)}, row.seconds()};
 }
 
@@ -141,29 +153,30 @@ Sample read_memory_bound_row(const TableRow& row) {
       {"rms_norm", normalize, normalize_backward},
       {"layer_norm", normalize, normalize_backward},
   }};
-  const auto* operation = std::ranges::find(kOperations, row.text("op"), &StreamingOperation::name);
+  const auto* operation = std::ranges::find(kOperations, row.word("op"), &StreamingOperation::name);
   if (operation == kOperations.end() || row.passes().size() > 1) return {};
   const auto kind = row.passes().front() == Direction::forward ? operation->forward : operation->backward;
   if (!kind) return {};
   const double bytes = row.number_or("min_bytes", kStreamedBytes);
   const double seconds = row.text("time_us").empty() ? bytes / (row.number("gb_per_s") * kGiga) : row.seconds();
-  return {{KernelWork(StreamingWork{*kind, bytes, row.dtype() == DType::fp32})}, seconds};
+  return {{KernelWork(StreamingWork{*kind, bytes, row.dtype() == DType::fp32 || row.word("dtype") == "fp64"})},
+          seconds};
 }
 
 Sample read_collective_row(const TableRow& row) {
   using enum CollectiveKind;
-  if (!row.text("flag").empty() || row.text("time_us").empty()) return {};
+  if (!row.text("flag").empty()) return {};
   for (const CollectiveKind kind :
        {all_reduce, all_gather, reduce_scatter, all_to_all, reduce, broadcast, send, shift}) {
     const std::string_view name = kind == send ? "send_recv" : kind == shift ? "ring_shift" : name_of(kind);
-    if (row.text("op") != name || row.count("ranks") < 2) continue;
+    if (row.word("op") != name || row.count("ranks") < 2) continue;
     return collective_sample(kind, row.number("size_bytes"), row.count("ranks"), row.count("nodes"), row.seconds());
   }
   return {};
 }
 
 Sample read_host_io_row(const TableRow& row) {
-  const std::string_view kind = row.text("kind");
+  const std::string kind = row.word("kind");
   if (kind == "cpu_adam") {
     return {{HostWork{StreamingWork{StreamingKind::optimizer, row.number("params") * kAdamBytesPerParameter, true}}},
             row.number("time_s")};
@@ -175,8 +188,8 @@ Sample read_host_io_row(const TableRow& row) {
     std::get<TransferWork>(sample.works.front()).disk = kSaturating;
     return sample;
   }
-  if ((kind != "h2d" && kind != "d2h") || row.text("bidirectional") == "1") return {};
-  const Tier host = row.text("host_memory") == "pageable" ? Tier::pageable : Tier::pinned;
+  if ((kind != "h2d" && kind != "d2h") || to_flag(row.text("bidirectional")).value_or(false)) return {};
+  const Tier host = row.word("host_memory") == "pageable" ? Tier::pageable : Tier::pinned;
   return copy_sample(kind == "h2d" ? host : Tier::device, kind == "h2d" ? Tier::device : host,
                      row.number_or("size_bytes", kStreamedBytes), row.number("gb_per_s"),
                      row.text("concurrent_gpus").empty() ? 1 : row.count("concurrent_gpus"));
@@ -202,14 +215,34 @@ const TableKind& kind_of_table(const CsvTable& table) {
                     "docs/calibrate.md lists the columns of each kind."});
 }
 
+/// The cell that rules a row out, as "dtype nvfp4"; empty if none does.
+std::string unusable_cell(const TableRow& row, const TableKind& kind, const Device& device) {
+  const auto is_other = [&](std::string_view column, std::initializer_list<std::string_view> known) {
+    return !row.text(column).empty() && std::ranges::find(known, row.word(column)) == known.end();
+  };
+  const auto cell = [&](std::string_view column) { return fmt::format("{} {}", column, shown(row.text(column))); };
+  // A memory-bound kernel's row gives its bytes, so its type matters little.
+  const bool computes = kind.name.ends_with("gemm") || kind.name == "attention";
+  const std::optional<DType> dtype = dtype_named(row.word("dtype"));
+  if (computes && !row.text("dtype").empty() && (!dtype || (dtype == DType::fp8 && !device.supports(*dtype))))
+    return cell("dtype");
+  if (is_other("layout", {"tn", "nn", "nt"})) return cell("layout");
+  if (is_other("pass", {"fwd", "bwd", "fwd_bwd", "dgrad", "wgrad"})) return cell("pass");
+  if (!row.text("causal").empty() && !to_flag(row.text("causal"))) return cell("causal");
+  if (is_other("host_memory", {"pinned", "pageable", "registered"})) return cell("host_memory");
+  const bool timed = !row.text("time_us").empty() || !row.text("time_s").empty();
+  const bool takes_rate = kind.name == "memory_bound" || kind.name == "host_io";
+  return timed || (takes_rate && !row.text("gb_per_s").empty()) ? "" : "no time";
+}
+
 }  // namespace
 
-ImportedLog import_table(const Log& log, const TableFilters& filters) {
+ImportedLog import_table(const Log& log, const Machine& machine, const TableFilters& filters) {
   const CsvTable table = parse_csv(log.text, log.path);
   const TableKind& kind = kind_of_table(table);
   ImportedLog findings;
   std::string_view first_gpu;
-  Count skipped = 0;
+  std::map<std::string, Count> skipped;  // by reason
   for (const CsvRow& cells : table.rows) {
     if (!filters.where.empty() && !filters.where.passes(table, kind.name, cells)) continue;
     const TableRow row(table, cells);
@@ -218,17 +251,18 @@ ImportedLog import_table(const Log& log, const TableFilters& filters) {
       throw InputError({log.path, "gpu", shown(row.text("gpu")), "the table has rows of several GPUs",
                         fmt::format("Choose one, as in --where gpu={}.", shown(first_gpu))});
     }
-    Sample sample = kind.read(row);
-    skipped += sample.works.empty() ? 1 : 0;
-    if (sample.works.empty()) continue;
+    const std::string unusable = unusable_cell(row, kind, machine.device);
+    Sample sample = unusable.empty() ? kind.read(row) : Sample{};
+    if (sample.works.empty()) {
+      ++skipped[unusable.empty() ? "a flag, or an operation that no curve describes" : unusable];
+      continue;
+    }
     sample.burst = filters.burst.passes(table, kind.name, cells);
     sample.source = row.text("source").empty() ? log.source() : row.text("source");
     findings.samples.push_back(std::move(sample));
   }
-  if (skipped > 0) {
-    findings.warnings.push_back(
-        fmt::format("{} rows are flagged, or time what no curve describes; they are left out", skipped));
-  }
+  for (const auto& [reason, rows] : skipped)
+    findings.warnings.push_back(fmt::format("{} row(s) with {} are left out", rows, reason));
   return findings;
 }
 

@@ -57,23 +57,49 @@ Count compute_nics(const TopologyMatrix& matrix) {
   return near > 0 ? near : matrix.nics;
 }
 
+/// The GPUs that NVLink joins, directly or through others; each island in rising order.
+std::vector<std::set<Count>> nvlink_islands(const TopologyMatrix& matrix) {
+  std::vector<std::set<Count>> islands;
+  for (Count first = 0; first < matrix.gpus; ++first) {
+    if (std::ranges::any_of(islands, [&](const auto& island) { return island.contains(first); })) continue;
+    std::set<Count>& island = islands.emplace_back(std::set{first});
+    for (std::vector<Count> open{first}; !open.empty();) {
+      const LogLine& row = matrix.gpu_rows[open.back()];
+      open.pop_back();
+      for (Count peer = 0; peer < matrix.gpus; ++peer) {
+        if (is_numbered(row[peer], "NV") && island.insert(peer).second) open.push_back(peer);
+      }
+    }
+  }
+  return islands;
+}
+
 void add_gpu_links(const TopologyMatrix& matrix, const Machine& machine, ImportedLog& findings) {
+  const std::vector<std::set<Count>> islands = nvlink_islands(matrix);
+  const Count domain = std::ssize(islands.front());
+  findings.intra_node = IntraNode::pcie;
+  if (std::ranges::any_of(islands, [&](const auto& island) { return std::ssize(island) != domain; })) {
+    findings.doubts.emplace_back("NVLink joins its GPUs in groups of unequal size, so all are taken to use PCIe");
+    return;
+  }
+  if (domain == 1) return;
+  if (std::ranges::any_of(islands, [&](const auto& island) { return *island.rbegin() - *island.begin() >= domain; })) {
+    findings.doubts.emplace_back(
+        "GPUs that NVLink joins are taken to be neighbours, and are not; order them so with CUDA_VISIBLE_DEVICES");
+  }
   std::vector<Count> links;  // of GPU0, to each peer that it is joined to
   for (Count peer = 1; peer < matrix.gpus; ++peer) {
     const std::string& cell = matrix.gpu_rows[0][peer];
     if (is_numbered(cell, "NV")) links.push_back(std::stoi(cell.substr(2)));
   }
-  findings.intra_node = IntraNode::pcie;
-  if (links.empty()) return;
   // Through a switch every peer is reached by all of a GPU's links, which is more than any mesh gives a pair.
   constexpr Count kMostLinksOfMesh = 6;
-  const bool complete = std::ssize(links) == matrix.gpus - 1;
-  const bool switched = complete && matrix.gpus > 2 && (matrix.gpus > 4 || links[0] > kMostLinksOfMesh);
+  const bool complete = std::ssize(links) == domain - 1;
+  const bool switched = complete && domain > 2 && (domain > 4 || links[0] > kMostLinksOfMesh);
   findings.intra_node = switched ? IntraNode::nvswitch : IntraNode::nvlink;
   Count total = 0;
   for (const Count count : links) total = switched ? count : total + count;
-  const bool bridged = links.size() == 1 && matrix.gpus > 2;
-  findings.facts.push_back({"gpu_link.domain", bridged ? 2.0 : 0.0});
+  findings.facts.push_back({"gpu_link.domain", islands.size() > 1 ? static_cast<double>(domain) : 0});
   // NVLink 5 carries 50 GB/s each way, GA102's links 14, and all others since Volta 25.
   const double nominal = machine.gpu_link.gb_per_s;
   const double link_gb_per_s = nominal >= 900 ? 50 : nominal > 0 && nominal < 100 ? 14.0625 : 25;

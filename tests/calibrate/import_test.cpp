@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "calibrate/fit.hpp"
 #include "model/helpers.hpp"
 #include "model/machine_profile.hpp"
 #include "support/catch.hpp"
@@ -71,6 +72,22 @@ TEST_CASE("srun's labels, a missing list of devices and a cut are survived and n
   CHECK(mentions(findings.warnings, "cut off"));
 }
 
+TEST_CASE("timestamps do not hide the rows of nccl-tests") {
+  const ImportedLog findings = imported(
+      "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong timestamp\n"
+      "1000000000 250000000 float sum -1 10000 100.00 187.50 0 10000 100.00 187.50 0 2026-07-09 12:00:00\n"
+      "12:00:01 1000000000 250000000 float sum -1 10000 100.00 187.50 0 10000 100.00 187.50 0 2026-07-09 12:00:01\n");
+  CHECK(findings.samples.size() == 2);
+}
+
+TEST_CASE("times that are not those of an even collective on the GPUs are refused") {
+  const std::string log = nccl_log("redop root", "4096 256 float none -1 20.5 0.20 0.15 0 21 0.2 0.15 N/A");
+  check_refusal([&] { imported("# Collective test starting: alltoallv_perf\n" + log); }, "uneven");
+  check_refusal([&] { imported(std::string(log).replace(log.find(" time"), 5, " cputime")); }, "the host's");
+  check_refusal([] { imported(nccl_log("redop root", "4096000 1024000 float sum -1 9 20 30 0 9 20 30 0")); },
+                "contradict");
+}
+
 TEST_CASE("logs without usable results are refused") {
   check_refusal([] { imported("Dear diary"); }, "not a log");
   check_refusal([] { imported(""); }, "empty");
@@ -90,6 +107,14 @@ TEST_CASE("nvbandwidth and bandwidthTest give copies") {
   CHECK(first_work<TransferWork>(matrix).copying_ranks == 2);
   CHECK(size_of(matrix.samples[0]) / matrix.samples[0].seconds == Approx(12e9));
   CHECK(mentions(matrix.warnings, "cut off in all_to_host"));
+
+  const auto bytes = [](const std::string& version) {
+    return size_of(imported("nvbandwidth Version: " + version + "\nRunning host_to_device_memcpy_ce.\n 0\n0 12.00\n" +
+                            "&&&& PERF host_to_device_memcpy_ce 12.00 +GB/s\n")
+                       .samples.at(0));
+  };
+  CHECK(bytes("v0.6") == 64 * kMiB);
+  CHECK(bytes("v0.10") == 512 * kMiB);
 
   const ImportedLog quick = imported(
       "[CUDA Bandwidth Test] - Starting...\n Device to Host Bandwidth, 1 Device(s)\n PAGEABLE Memory Transfers\n"
@@ -117,18 +142,89 @@ TEST_CASE("fio's processes add up, and small blocks tell only requests") {
   CHECK(fact_named(small, "nvme.kiops") == 100);
 }
 
-TEST_CASE("the topology tells switches from meshes and bridges") {
-  const auto topology = [](const std::string& first_row) {
-    const std::string other = " SYS SYS SYS SYS SYS SYS 0-7\n";
-    return imported("\t\x1b[4mGPU0\tGPU1\tGPU2\tGPU3\tmlx5_0\tmlx5_1\tCPU Affinity\x1b[0m\nGPU0 X " + first_row +
-                    " PIX SYS 0-7\nGPU1" + other + "GPU2" + other + "GPU3" + other);
+TEST_CASE("fio's jobs add up where they ran at once") {
+  const auto rates = [](const std::string& first, const std::string& second) {
+    const std::string side = R"(, "read": {"io_kbytes": 1048576, "total_ios": 1024, "runtime": 1000}})";
+    std::vector<double> gib_per_s;
+    for (const Sample& sample : imported(R"({"fio version": "3", "jobs": [{"jobname": "a", )" + first + side +
+                                         R"(, {"jobname": "b", )" + second + side + "]}")
+                                    .samples) {
+      gib_per_s.push_back(size_of(sample) / sample.seconds / kGiB);
+    }
+    return gib_per_s;
   };
-  CHECK(topology("NV12 NV12 NV12").intra_node == IntraNode::nvswitch);
-  CHECK(topology("NV4 NV4 NV4").intra_node == IntraNode::nvlink);
-  CHECK(fact_named(topology("NV4 NV4 NV4"), "gpu_link.gb_per_s") == 300);
-  CHECK(fact_named(topology("NV12 SYS SYS"), "gpu_link.domain") == 2);
-  CHECK(topology("PIX SYS SYS").intra_node == IntraNode::pcie);
-  CHECK(fact_named(topology("PIX SYS SYS"), "network.nics") == 1);
+  CHECK(rates(R"("groupid": 0)", R"("groupid": 0)") == std::vector{2.0});
+  CHECK(rates(R"("groupid": 0)", R"("groupid": 1)") == std::vector{1.0, 1.0});
+  CHECK(rates(R"("groupid": 0, "job_start": 5000)", R"("groupid": 1, "job_start": 5002)") == std::vector{2.0});
+  CHECK(rates(R"("groupid": 0, "job_start": 5000)", R"("groupid": 0, "job_start": 6100)") == std::vector{1.0, 1.0});
+}
+
+TEST_CASE("fio's last status counts, whatever stands around it") {
+  const auto report = [](const std::string& kib) {
+    return R"({"fio version": "3", "jobs": [{"jobname": "{", "read": {"total_ios": 8, "runtime": 1000, "io_kbytes": )" +
+           kib + "}}]}\n";
+  };
+  const ImportedLog findings =
+      imported("Starting 1 process\n" + report("1024") + report("4096") + "Run status group 0");
+  REQUIRE(findings.samples.size() == 1);
+  CHECK(size_of(findings.samples[0]) == 4 * kMiB);
+  CHECK(mentions(findings.doubts, "page cache"));
+  CHECK(mentions(findings.doubts, "few requests in flight"));
+}
+
+TEST_CASE("a queue that fio did not fill tells no limit of the drives") {
+  for (const std::string evidence : {R"("job options": {"ioengine": "psync"})", R"("iodepth_level": {"1": 100.0})"}) {
+    const ImportedLog findings =
+        imported(R"({"fio version": "3", "global options": {"iodepth": "32"}, "jobs": [{)" + evidence +
+                 R"(, "read": {"io_kbytes": 48000, "total_ios": 12000, "runtime": 1000}}]})");
+    CHECK(findings.facts.empty());
+    Machine machine = load_profile("a100-sxm-80gb");
+    fit_machine(machine, findings.samples);
+    CHECK(machine.nvme.read_gb_per_s == load_profile("a100-sxm-80gb").nvme.read_gb_per_s);
+    CHECK(machine.nvme.read_latency_us == Approx(81).epsilon(0.02));
+  }
+}
+
+TEST_CASE("the topology tells switches from meshes, bridges and islands") {
+  const auto topology = [](const std::string& link, int gpus, int joined) {
+    std::string header = "\t\x1b[4m";
+    std::string rows;
+    for (int gpu = 0; gpu < gpus; ++gpu) {
+      header += "GPU" + std::to_string(gpu) + "\t";
+      rows += "GPU" + std::to_string(gpu);
+      for (int peer = 0; peer < gpus; ++peer)
+        rows += peer == gpu ? " X" : peer / joined == gpu / joined ? " " + link : " SYS";
+      rows += gpu == 0 ? " PIX SYS 0-7\n" : " SYS SYS 0-7\n";
+    }
+    return imported(header + "mlx5_0\tmlx5_1\tCPU Affinity\x1b[0m\n" + rows);
+  };
+  CHECK(topology("NV12", 4, 4).intra_node == IntraNode::nvswitch);
+  CHECK(topology("NV4", 4, 4).intra_node == IntraNode::nvlink);
+  CHECK(fact_named(topology("NV4", 4, 4), "gpu_link.gb_per_s") == 300);
+  CHECK(fact_named(topology("NV12", 4, 2), "gpu_link.domain") == 2);
+  CHECK(fact_named(topology("NV6", 8, 4), "gpu_link.domain") == 4);
+  CHECK(mentions(topology("NV12", 3, 2).doubts, "unequal"));
+  CHECK(topology("PIX", 4, 2).intra_node == IntraNode::pcie);
+  CHECK(fact_named(topology("PIX", 4, 2), "network.nics") == 1);
+}
+
+TEST_CASE("a GPU is known only by its whole name") {
+  CHECK(gpu_named_in("NVIDIA H200") == "h200-sxm");
+  CHECK(gpu_named_in("NVIDIA H200 NVL") == "h200-nvl");
+  CHECK(gpu_named_in("NVIDIA GeForce RTX 4090") == "rtx-4090");
+  for (const char* other : {"NVIDIA H800 PCIe", "NVIDIA GeForce RTX 4090 D", "NVIDIA GH200 144G HBM3e", "NVIDIA GB200",
+                            "NVIDIA GeForce RTX 3090 Ti", "NVIDIA A100-SXM4-40GB MIG 3g.20gb", "NVIDIA A40-24Q"}) {
+    CHECK(gpu_named_in(other).empty());
+  }
+}
+
+TEST_CASE("a table's rows of a type without a curve are left out by name") {
+  const ImportedLog findings =
+      imported("m,n,k,dtype,time_us\n8,8,8,nvfp4,5\n8,8,8,int8,5\n8,8,8,Float32,5\n8,8,8,bf16,n/a\n");
+  REQUIRE(findings.samples.size() == 1);
+  CHECK(std::get<ProductWork>(first_work<KernelWork>(findings)).dtype == DType::fp32);
+  CHECK(mentions(findings.warnings, "dtype nvfp4"));
+  CHECK(mentions(findings.warnings, "no time"));
 }
 
 TEST_CASE("rows of a table are chosen by their cells") {

@@ -1,0 +1,26 @@
+// Whether samples can be of a machine at all, and whether its finished profile reproduces them.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "calibrate/fit.hpp"
+
+namespace rankcast {
+
+/// Why no machine with this device and these links has such times; nothing if one can.
+std::optional<std::string> why_impossible(const Machine& machine, std::span<const Sample> alike);
+
+/// The size of the typical relative error: the median of all points or that of the largest, whichever is worse.
+double typical_error(std::span<const FittedPoint> points);
+
+/// Adds a doubt about the fitted figures if `error` is above `tolerance`. `what` names the samples.
+void doubt_misfit(Machine& machine, const CurveFit& fit, const std::string& what, double error, double tolerance);
+
+/// For samples of all shapes and from many sources, of which a curve follows only the trend.
+inline constexpr double kToleranceOfCurve = 0.3;
+/// For one program's sweep over sizes.
+inline constexpr double kToleranceOfSweep = 0.15;
+
+}  // namespace rankcast
