@@ -117,13 +117,14 @@ bool reads_two_ways(std::string_view cell) {
          (cell[mark] == '.' || cell[mark] == ',') && cell.find_last_not_of(kDigits) == mark;
 }
 
-/// The number in a cell whose decimal sign is `sign`; the other mark must stand before three digits.
+/// The number in a cell whose decimal sign is `sign`; the other mark may only separate thousands.
 std::optional<double> number_with_sign(std::string cell, char sign) {
   if (sign == ',') {
     for (char& letter : cell) letter = letter == ',' ? '.' : letter == '.' ? ',' : letter;
   }
-  const std::size_t point = cell.find('.');
-  return point != std::string::npos && cell.find(',', point) != std::string::npos ? std::nullopt : to_number(cell);
+  const std::size_t thousands = cell.find(',');
+  const bool misplaced = thousands != std::string::npos && (thousands > 3 || cell.rfind(',') > cell.find('.'));
+  return misplaced ? std::nullopt : to_number(cell);
 }
 
 /// Tells from the cells that read only one way what each mark means in the others.
@@ -143,7 +144,7 @@ void settle_decimal_sign(CsvTable& table, char separator) {
   if (points != commas) {
     table.point = points ? decimal : thousands;
     table.comma = points ? thousands : decimal;
-  } else if (!points) {
+  } else if (!points || separator == ',') {
     // Spreadsheets separate by semicolons where the comma is the decimal sign, and by commas where it is not.
     table.point = separator == ';' ? unknown : decimal;
     table.comma = separator == ';' ? decimal : separator == ',' ? thousands : unknown;

@@ -134,15 +134,16 @@ Value settings_of_report(const Value& report) {
 /// Notes and the other output formats stand around the reports. Under --status-interval, each repeats the last one
 /// with larger totals.
 std::vector<Value> fio_reports(const Log& log, ImportedLog& findings) {
-  constexpr std::string_view kFirstKey = "\"fio version\"";
-  const std::string_view text = log.text;
+  std::string_view rest = log.text;
   std::vector<Value> reports;
   bool damaged = false;
-  for (std::size_t key = text.find(kFirstKey), next = 0; key != std::string_view::npos; key = next) {
-    next = text.find(kFirstKey, key + 1);
-    const std::string_view rest = text.substr(0, next).substr(std::min(text.rfind('{', key), key));
+  while (!damaged && rest.find('{') != std::string_view::npos) {
+    rest.remove_prefix(rest.find('{'));
+    const std::string_view object = rest.substr(0, object_length(rest));
+    rest.remove_prefix(object.size());
+    if (!object.empty() && object.find("\"fio version\"") == std::string_view::npos) continue;
     try {
-      Value report = parse_json(rest.substr(0, object_length(rest)));
+      Value report = parse_json(object);
       if (!reports.empty() && settings_of_report(reports.back()) == settings_of_report(report)) reports.pop_back();
       reports.push_back(std::move(report));
     } catch (const std::runtime_error&) {

@@ -59,13 +59,16 @@ std::string Log::source() const {
 }
 
 Log recognise_log(const std::string& path, std::string text) {
+  // Logs are pasted from web pages and chats, which keep columns aligned by no-break spaces.
+  constexpr std::string_view kNoBreakSpace = "\u00A0";
+  for (std::size_t at = 0; (at = text.find(kNoBreakSpace, at)) != std::string::npos;) text.replace(at, 2, "  ");
   const auto has = [&](std::string_view part) { return text.find(part) != std::string::npos; };
   const auto as = [&](LogKind kind) { return Log{path, kind, std::move(text)}; };
   if (has("\"fio version\"")) return as(LogKind::fio);
   if (has("nvbandwidth Version") || has("_memcpy_ce.")) return as(LogKind::nvbandwidth);
   if (has("CUDA Bandwidth Test") || has("bandwidthTest-")) return as(LogKind::bandwidth_test);
   if (has("algbw") || (has("nThread") && has("minBytes"))) return as(LogKind::nccl_tests);
-  if (has("GPU0") && has("CPU Affinity")) return as(LogKind::topology);
+  if (has("GPU0") && has("Affinity")) return as(LogKind::topology);
   std::string columns = lower_case(text);
   std::ranges::replace(columns, ' ', '_');
   if (columns.find("time_us") != std::string::npos || columns.find("gb_per_s") != std::string::npos)

@@ -19,6 +19,8 @@ TEST_CASE("a table's other cells tell thousands from fractions") {
   CHECK(first_number("a;b\n19.612;0,209\n") == 19612);
   CHECK(first_number("a;b\n19.612;0.209\n") == 19.612);
   CHECK(first_number("a;b\n19,612;0.209\n") == 19612);
+  CHECK(first_number("a;b\n6.232;1234.567\n") == 6.232);
+  CHECK(first_number("a;b\n1234,567;8\n") == 1234.567);
   CHECK(first_number("a;b\n2,044;8\n") == 2.044);
   CHECK(first_number("a,b\n2.044,8\n") == 2.044);
   CHECK(first_number("a\tb\n2,044\t0,5\n") == 2.044);
