@@ -23,10 +23,14 @@ std::vector<CountedUpdate> list_updates(const Lowering& lowering, std::span<cons
       updates.push_back({{shard.state, shard.gradient, shard.rounded_weights}, share});
       continue;
     }
-    for (const ShardPiece& piece : shard.pieces) {
+    for (std::size_t index = 0; index < shard.pieces.size(); ++index) {
+      const ShardPiece& piece = shard.pieces[index];
       const LocalParameter& parameter = lowering.graph.parameters[piece.parameter];
-      const OptimizedTensor tensor{part_of(shard.state.weights, piece), part_of(shard.state.first_moment, piece),
-                                   part_of(shard.state.second_moment, piece), decay_all || parameter.decayed};
+      OptimizedTensor tensor = !shard.piece_states.empty() ? shard.piece_states[index]
+                                                           : OptimizedTensor{part_of(shard.state.weights, piece),
+                                                                             part_of(shard.state.first_moment, piece),
+                                                                             part_of(shard.state.second_moment, piece)};
+      tensor.decayed = decay_all || parameter.decayed;
       updates.push_back({{tensor, part_of(shard.gradient, piece), part_of(shard.rounded_weights, piece)},
                          share * norm_share(lowering, parameter)});
     }
@@ -116,7 +120,10 @@ void clip_and_update(Lowering& lowering, std::span<const TrainedShard> shards, b
   }
 
   if (first_step) {
-    for (const TrainedShard& shard : shards) create_moments(lowering, shard.state);
+    for (const TrainedShard& shard : shards) {
+      create_moments(lowering, shard.state);
+      for (const OptimizedTensor& state : shard.piece_states) create_moments(lowering, state);
+    }
   }
   for (const bool decayed : {true, false}) {
     std::vector<TensorUpdate> group;

@@ -32,8 +32,9 @@ struct TrainedShard {
   Operand gradient;
   Operand rounded_weights;  // optional
   std::vector<ShardPiece> pieces;
-  bool updated_whole = false;  // as one tensor, which makes all ranks alike; else piece by piece
-  Rank copies = 1;             // ranks of GroupRole::data that hold these same elements
+  bool updated_whole = false;                 // as one tensor, which makes all ranks alike; else piece by piece
+  Rank copies = 1;                            // ranks of GroupRole::data that hold these same elements
+  std::vector<OptimizedTensor> piece_states;  // where each piece has moments of its own, and `state` has none
 };
 
 /// Tells the executor where the trained values are.

@@ -1,6 +1,8 @@
 // FSDP1 and FSDP2: when units are gathered, released and reduced. Gradients are reduced in every micro-batch, except
-// in a pipeline, where torch.distributed.pipelining keeps weights and gradients whole until the step.
+// under no_sync, which keeps them whole until the last, and in a pipeline, where torch.distributed.pipelining keeps
+// weights and gradients whole until the step.
 #include <algorithm>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -11,14 +13,21 @@
 namespace rankcast {
 namespace {
 
+/// FSDP2 widens the gradients that it holds back to the type of their reduction (to_accumulated_grad_if_needed).
+std::optional<DType> summed_dtype(const Scenario& scenario) {
+  return scenario.grad_dtype == DType::fp32 && scenario.grad_accum > 1 ? std::optional(DType::fp32) : std::nullopt;
+}
+
 class Fsdp {
  public:
   explicit Fsdp(Lowering& lowering)
       : lowering_(lowering),
         builder_(lowering.builder),
         pipelined_(lowering.scenario.pp > 1),
+        no_sync_(lowering.scenario.no_sync && !pipelined_),
+        sums_tensors_(pipelined_ || (no_sync_ && lowering.scenario.framework == Framework::fsdp2)),
         units_(make_fsdp_units(lowering)),
-        gradients_(lowering),
+        gradients_(lowering, sums_tensors_ ? summed_dtype(lowering.scenario) : std::nullopt),
         gathers_(lowering, units_),
         reductions_(lowering, gradients_),
         weights_(lowering.graph.parameters.size()),
@@ -37,14 +46,19 @@ class Fsdp {
 
   [[nodiscard]] Operand weight(LocalId parameter) const { return weights_[parameter]; }
   [[nodiscard]] int variant(const MicroStep& pass) const {
-    return pass.first && (pipelined_ || pass.direction == Direction::backward) ? 1 : 0;
+    if (no_sync_ && pass.direction == Direction::backward) return variant_by_place(pass);
+    return pass.first && (pipelined_ || keeps_weights() || pass.direction == Direction::backward) ? 1 : 0;
   }
 
   void load() {
     // Built sharded, only rank 0 reads the checkpoint.
     const Operand checkpoint =
         hold_on_host(lowering_, "model as loaded", weight_bytes(lowering_.graph), lowering_.scenario.zero_init);
-    for (const FsdpUnit& unit : units_) load_fsdp_unit(lowering_, unit);
+    for (const bool root : {false, true}) {  // modules are wrapped from the inside out
+      for (const FsdpUnit& unit : units_) {
+        if ((unit.module == kNone) == root) load_fsdp_unit(lowering_, unit);
+      }
+    }
     builder_.release(checkpoint);
   }
 
@@ -79,7 +93,7 @@ class Fsdp {
 
   void at(const Mark& mark, const MicroStep& pass) {
     if (mark.kind == Mark::Kind::gradient_ready) {
-      gradients_.receive(mark, pass.first || !pipelined_);
+      gradients_.receive(mark, pass.first || !sums_tensors_);
       --backward_[unit_of_[mark.parameter]].gradients_awaited;
       finish_if_complete(unit_of_[mark.parameter], pass);
       return;
@@ -108,7 +122,8 @@ class Fsdp {
     if (pipelined_) {
       for (std::size_t unit = 0; unit < units_.size(); ++unit) {
         gathers_.assume_gathered(unit);
-        finish_unit(unit, true);
+        gathers_.release(unit);
+        if (units_[unit].trainable) reductions_.reduce(units_[unit], true);
       }
       reductions_.finish();
     }
@@ -125,6 +140,9 @@ class Fsdp {
       if (offloaded(shard)) continue;
       for (const Operand& tensor : {shard.state.weights, shard.state.first_moment, shard.state.second_moment}) {
         bytes += tensor.bytes().scale;
+      }
+      for (const OptimizedTensor& state : shard.piece_states) {
+        bytes += state.first_moment.bytes().scale + state.second_moment.bytes().scale;
       }
     }
     builder_.release(hold_on_host(lowering_, "checkpoint", bytes, false));
@@ -154,8 +172,16 @@ class Fsdp {
 
   [[nodiscard]] bool kept_for_backward(std::size_t unit) const {
     if (pipelined_ || units_[unit].module == kNone) return true;
-    return lowering_.scenario.zero_stage < 3 &&
-           !lowering_.graph.parameters[units_[unit].entries.front().parameter].reference;
+    return lowering_.scenario.zero_stage < 3 && !is_reference(unit);
+  }
+
+  [[nodiscard]] bool is_reference(std::size_t unit) const {
+    return lowering_.graph.parameters[units_[unit].entries.front().parameter].reference;
+  }
+
+  /// Between the micro-batches of a step, as FSDP1's SHARD_GRAD_OP does under no_sync (_should_free_in_backward).
+  [[nodiscard]] bool keeps_weights() const {
+    return no_sync_ && lowering_.scenario.framework == Framework::fsdp1 && lowering_.scenario.zero_stage < 3;
   }
 
   void prefetch_next() {
@@ -166,18 +192,19 @@ class Fsdp {
   void finish_if_complete(std::size_t unit, const MicroStep& pass) {
     BackwardProgress& progress = backward_[unit];
     if (pipelined_ || progress.gradients_awaited > 0 || !progress.exited) return;
-    gathers_.release(unit);
-    if (!std::exchange(progress.finished, true)) finish_unit(unit, pass.first);
-  }
-
-  void finish_unit(std::size_t unit, bool first) {
-    gathers_.release(unit);
-    if (units_[unit].trainable) reductions_.reduce(units_[unit], first);
+    if (pass.last || !keeps_weights() || is_reference(unit)) gathers_.release(unit);
+    if (std::exchange(progress.finished, true) || !units_[unit].trainable) return;
+    if (no_sync_ && !pass.last) {
+      reductions_.hold_back(units_[unit], pass.first);
+    } else {
+      reductions_.reduce(units_[unit], pass.first || no_sync_);
+    }
   }
 
   Lowering& lowering_;
   ProgramBuilder& builder_;
-  bool pipelined_;
+  bool pipelined_, no_sync_;
+  bool sums_tensors_;  // each parameter's whole gradient is summed over micro-batches
   std::vector<FsdpUnit> units_;
   WholeGradients gradients_;
   FsdpGathers gathers_;

@@ -74,6 +74,23 @@ void FsdpReductions::store(const FsdpUnit& unit, const Operand& reduced, bool fi
   builder_.release(reduced);
 }
 
+void FsdpReductions::release_gradients(const FsdpUnit& unit) {
+  for (const FlatEntry& entry : unit.entries) builder_.release(gradients_.of(entry.parameter));
+}
+
+void FsdpReductions::hold_back(const FsdpUnit& unit, bool first) {
+  if (by_rows_) return;
+  const auto module = builder_.within(unit.module);
+  const Operand flat = concatenate(unit);
+  release_gradients(unit);
+  if (first) {
+    builder_.rename(flat, unit.unreduced);
+    return;
+  }
+  builder_.add_into(unit.unreduced, flat);
+  builder_.release(flat);
+}
+
 void FsdpReductions::reduce(const FsdpUnit& unit, bool first) {
   const auto module = builder_.within(unit.module);
   const DType dtype = unit.dtype == DType::fp32 ? DType::fp32 : lowering_.scenario.grad_dtype;
@@ -82,7 +99,11 @@ void FsdpReductions::reduce(const FsdpUnit& unit, bool first) {
   }
   if (by_rows_) finish();
   Operand input = by_rows_ ? interleave(unit, dtype) : concatenate(unit);
-  for (const FlatEntry& entry : unit.entries) builder_.release(gradients_.of(entry.parameter));
+  release_gradients(unit);
+  if (unit.unreduced) {
+    builder_.add_into(unit.unreduced, input);
+    builder_.release(std::exchange(input, unit.unreduced));
+  }
 
   builder_.wait_stream(Stream::reduce, Stream::compute);
   const auto stream = builder_.on(Stream::reduce);

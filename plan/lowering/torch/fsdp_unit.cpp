@@ -10,6 +10,7 @@ namespace {
 bool shards_by_rows(const Lowering& lowering) { return lowering.scenario.framework == Framework::fsdp2; }
 
 ModuleId unit_module(const Lowering& lowering, const LocalParameter& parameter) {
+  if (lowering.scenario.fsdp_wrap == FsdpWrap::none) return kNone;
   // An FSDP1 unit is all frozen or all trained, so PEFT wraps each adapter by itself.
   if (!shards_by_rows(lowering) && lowering.scenario.lora_rank > 0 && parameter.trainable) return parameter.module;
   return parameter.layer == kNone ? kNone : lowering.graph.layers[parameter.layer];
@@ -74,11 +75,63 @@ void declare_unit(Lowering& lowering, FsdpUnit& unit) {
   if (!unit.trainable) return;
 
   TrainedShard& trained = unit.trained;
-  trained.state = declare_optimized(lowering, unit.shard, dtype, true);
+  if (shards_by_rows(lowering)) {
+    // FSDP2's optimizer sees each parameter, and its small moments fill holes in the allocator's cache.
+    trained.state = {unit.shard};
+    for (const ShardPiece& piece : trained.pieces) {
+      const auto owner = builder.within(lowering.graph.parameters[piece.parameter].module);
+      trained.piece_states.push_back(
+          declare_optimized(lowering, unit.shard.slice(piece.offset, piece.elements), dtype, true));
+    }
+  } else {
+    trained.state = declare_optimized(lowering, unit.shard, dtype, true);
+  }
   trained.gradient = builder.declare("gradient shard", dtype, elements, Category::gradients, tier);
+  if (!shards_by_rows(lowering) && scenario.no_sync && scenario.grad_accum > 1) {
+    unit.unreduced =
+        builder.declare("unsharded gradient (no_sync)", unit.dtype, unit.padded_elements(), Category::gradients);
+  }
   trained.updated_whole = !shards_by_rows(lowering) && !lowering.native();
   trained.copies = builder.size_of_group(unit.replica_group);
   publish_weights(lowering, trained);
+}
+
+/// FSDP2 cuts each parameter as it comes.
+void load_rows(Lowering& lowering, const FsdpUnit& unit, const Operand& shard) {
+  ProgramBuilder& builder = lowering.builder;
+  builder.allocate(shard);
+  builder.fill(shard);
+  for (const ShardPiece& piece : unit.trained.pieces) {
+    const LocalParameter& parameter = lowering.graph.parameters[piece.parameter];
+    const Operand whole =
+        builder.allocate("weight before sharding", shard.dtype, parameter.elements, Category::weights);
+    builder.launch(parameter.init, {out(whole)});
+    const Count real = std::min(piece.elements, parameter.elements - piece.first);
+    if (real > 0) builder.copy(whole.slice(piece.first, real), shard.slice(piece.offset, real));
+    builder.release(whole);
+  }
+}
+
+/// FSDP1 has all of a unit's parameters, concatenates them, and then clones its shard (fsdp/_flat_param.py:
+/// flatten_tensors, shard). The order decides which segments of the allocator's cache the shards pin for good.
+void load_flat(Lowering& lowering, const FsdpUnit& unit, const Operand& shard) {
+  ProgramBuilder& builder = lowering.builder;
+  std::vector<Operand> wholes;
+  for (const FlatEntry& entry : unit.entries) {
+    const LocalParameter& parameter = lowering.graph.parameters[entry.parameter];
+    wholes.push_back(builder.allocate("weight before sharding", shard.dtype, parameter.elements, Category::weights));
+    builder.launch(parameter.init, {out(wholes.back())});
+  }
+  const Operand flat = builder.allocate("unit before sharding", shard.dtype, unit.padded_elements(), Category::weights);
+  builder.fill(flat);
+  for (std::size_t index = 0; index < wholes.size(); ++index) {
+    builder.copy(wholes[index], flat.slice(unit.entries[index].offset, wholes[index].elements.scale));
+    builder.release(wholes[index]);
+  }
+  const Rank index = builder.program().groups[unit.shard_group].index_of(lowering.placement.rank());
+  builder.allocate(shard);
+  builder.copy(flat.slice(index * unit.shard_elements(), unit.shard_elements()), shard);
+  builder.release(flat);
 }
 
 }  // namespace
@@ -113,21 +166,12 @@ void load_fsdp_unit(Lowering& lowering, const FsdpUnit& unit) {
   ProgramBuilder& builder = lowering.builder;
   const auto module = builder.within(unit.module);
   const bool offloaded = builder.tier_of(unit.shard) != Tier::device;
-  builder.allocate(unit.shard);
   const Operand shard =
-      offloaded ? builder.allocate("weight shard", unit.shard.dtype, unit.shard.elements, Category::temporaries)
+      offloaded ? builder.declare("weight shard", unit.shard.dtype, unit.shard.elements, Category::temporaries)
                 : unit.shard;
-  builder.fill(shard);
-  for (const ShardPiece& piece : unit.trained.pieces) {
-    const LocalParameter& parameter = lowering.graph.parameters[piece.parameter];
-    const Operand whole =
-        builder.allocate("weight before sharding", shard.dtype, parameter.elements, Category::weights);
-    builder.launch(parameter.init, {out(whole)});
-    const Count real = std::min(piece.elements, parameter.elements - piece.first);
-    if (real > 0) builder.copy(whole.slice(piece.first, real), shard.slice(piece.offset, real));
-    builder.release(whole);
-  }
+  (shards_by_rows(lowering) ? load_rows : load_flat)(lowering, unit, shard);
   if (!offloaded) return;
+  builder.allocate(unit.shard);
   builder.copy(shard, unit.shard);
   builder.release(shard);
 }

@@ -1,5 +1,6 @@
 // FSDP's units: the parameters that are gathered, released and reduced together. Each decoder layer is one, and the
-// root takes the rest. FSDP1 cuts a unit's concatenation into equal shards; FSDP2 cuts each tensor by its rows.
+// root takes the rest, or everything with FsdpWrap::none. FSDP1 cuts a unit's concatenation into equal shards; FSDP2
+// cuts each tensor by its rows.
 #pragma once
 
 #include <vector>
@@ -19,6 +20,7 @@ struct FsdpUnit {
 
   Operand shard;
   TrainedShard trained;
+  Operand unreduced;              // FSDP1 under no_sync: the flat gradient of the earlier micro-batches
   std::vector<Operand> gathered;  // FSDP1: the concatenation. FSDP2: each tensor. Empty if kernels read the shard.
 
   [[nodiscard]] Count shard_elements() const { return shard.elements.scale; }
