@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <stdexcept>
 
 #include "plan/streams.hpp"
@@ -13,6 +14,26 @@ template <class T>
 std::int32_t push_entry(std::vector<T>& table, const T& entry) {
   table.push_back(entry);
   return static_cast<std::int32_t>(table.size() - 1);
+}
+
+/// All that tells apart two kernels of one kind, for the kinds that make up most of a program.
+std::optional<float> sole_setting(const Kernel& launched) {
+  if (const auto* opaque = std::get_if<kernel::Opaque>(&launched)) return static_cast<float>(opaque->pattern);
+  if (const auto* fill = std::get_if<kernel::Fill>(&launched)) return fill->value;
+  if (const auto* copy = std::get_if<kernel::Copy>(&launched)) return copy->scale;
+  if (const auto* add = std::get_if<kernel::Add>(&launched)) return add->scale;
+  return std::nullopt;
+}
+
+/// Such a kernel shares a recent entry, since the table can otherwise take a hundred megabytes.
+std::int32_t push_kernel(std::vector<Kernel>& table, const Kernel& launched) {
+  constexpr std::int32_t kRecent = 16;
+  const auto size = static_cast<std::int32_t>(table.size());
+  const std::optional<float> setting = sole_setting(launched);
+  for (std::int32_t index = size - 1; setting && index >= std::max(0, size - kRecent); --index) {
+    if (table[index].index() == launched.index() && sole_setting(table[index]) == setting) return index;
+  }
+  return push_entry(table, launched);
 }
 
 }  // namespace
@@ -47,7 +68,7 @@ void ProgramBuilder::rename(const Operand& from, const Operand& to) {
 }
 
 void ProgramBuilder::launch(const Kernel& kernel, std::span<const Operand> operands) {
-  emit(OpKind::kernel, push_entry(program_.kernels, kernel), operands);
+  emit(OpKind::kernel, push_kernel(program_.kernels, kernel), operands);
 }
 
 void ProgramBuilder::launch(const Kernel& kernel, std::initializer_list<Operand> operands) {

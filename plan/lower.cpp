@@ -8,13 +8,12 @@
 #include <utility>
 #include <vector>
 
+#include "plan/lowering/deepspeed/representatives.hpp"
 #include "plan/lowering/policies.hpp"
 #include "plan/meetings.hpp"
 
 namespace rankcast {
 namespace {
-
-constexpr Count kMostOperandsToldApart = 5'000'000;  // over all ranks; more would take gigabytes
 
 /// DeepSpeed and Megatron meet on the default group at start-up and then train on groups of their own, so they hold
 /// the buffers of one more communicator. PyTorch's wrappers train on the default group itself.
@@ -28,8 +27,8 @@ void meet_on_default_group(Lowering& lowering) {
   builder.release(token);
 }
 
-Program lower_graph(const Scenario& scenario, const Placement& placement, const ModelGraph& graph) {
-  Lowering lowering(scenario, placement, graph);
+Program lower_graph(const Scenario& scenario, const Placement& placement, const ModelGraph& graph, Program tables) {
+  Lowering lowering(scenario, placement, graph, std::move(tables));
   meet_on_default_group(lowering);
   switch (scenario.framework) {
     case Framework::ddp:
@@ -44,6 +43,9 @@ Program lower_graph(const Scenario& scenario, const Placement& placement, const 
   }
   return scenario.zero_stage == 3 ? lower_zero3(lowering) : lower_deepspeed_replicated(lowering);
 }
+
+/// For the graph's last program, since a copy can take hundreds of megabytes.
+Program take_tables(ModelGraph& graph) { return std::exchange(graph.tables, {.modules = graph.tables.modules}); }
 
 constexpr std::array kAxes{GroupRole::data,      GroupRole::tensor,      GroupRole::context, GroupRole::pipeline,
                            GroupRole::expert,    GroupRole::expert_data, GroupRole::shard,   GroupRole::replica,
@@ -91,30 +93,41 @@ std::vector<std::vector<Rank>> ranks_by_graph(const Scenario& scenario) {
   return classes;
 }
 
-/// Each rank that is told apart has its own copy of the graph.
+bool slices_differ(const Scenario& scenario) {
+  return scenario.framework == Framework::deepspeed && (scenario.zero_stage == 1 || scenario.zero_stage == 2);
+}
+
+/// Each program has its own copy of the graph.
 RankDetail affordable_detail(const Scenario& scenario, const ModelGraph& graph) {
-  const bool affordable = scenario.gpus <= kMostRanksToldApart &&
-                          scenario.gpus / scenario.tp * std::ssize(graph.tables.operands) <= kMostOperandsToldApart;
-  return affordable ? RankDetail::distinct : RankDetail::heaviest;
+  constexpr Count kMostOperands = 600'000;
+  const bool affordable = scenario.gpus / scenario.tp * std::ssize(graph.tables.operands) <= kMostOperands;
+  return affordable ? RankDetail::distinct : RankDetail::representative;
 }
 
 /// Turns the ranks that share a graph into those that share a program, by the rank that stands for them.
 std::map<Rank, std::vector<Rank>> split_by_slice(const Scenario& scenario, const ModelGraph& graph,
-                                                 std::vector<Rank> ranks, RankDetail detail) {
-  const bool slices_differ =
-      scenario.framework == Framework::deepspeed && (scenario.zero_stage == 1 || scenario.zero_stage == 2);
+                                                 const std::vector<Rank>& ranks, RankDetail detail) {
+  if (!slices_differ(scenario)) return {{ranks.front(), ranks}};
+  if (detail == RankDetail::heaviest) return {{zero::heaviest_rank(scenario, graph, ranks), ranks}};
+  if (detail == RankDetail::representative) return zero::choose_representatives(scenario, graph, ranks);
   std::map<Rank, std::vector<Rank>> classes;
-  if (slices_differ && detail == RankDetail::distinct) {
-    Rank representative = ranks.front();
-    for (const Rank rank : ranks) {
-      if (rank / scenario.tp != representative / scenario.tp) representative = rank;
-      classes[representative].push_back(rank);
-    }
-  } else {
-    const Rank representative = slices_differ ? heaviest_zero_rank(scenario, graph, ranks) : ranks.front();
-    classes[representative] = std::move(ranks);
+  Rank representative = ranks.front();
+  for (const Rank rank : ranks) {
+    if (rank / scenario.tp != representative / scenario.tp) representative = rank;
+    classes[representative].push_back(rank);
   }
   return classes;
+}
+
+void add_pacers(Plan& plan, const Scenario& scenario, const Placement& placement, const ModelGraph& graph) {
+  if (!slices_differ(scenario) || placement.size(GroupRole::data) == 1) return;
+  const auto add = [&](PacedBy paced_by) {
+    Lowering lowering(scenario, placement, graph, graph.tables);
+    meet_on_default_group(lowering);
+    if (std::optional<Program> pacer = lower_zero_pacer(lowering, paced_by)) plan.programs.push_back(std::move(*pacer));
+  };
+  add(PacedBy::device);
+  if (scenario.offload_optimizer != Offload::none) add(PacedBy::host);  // which waits for each gradient's scan
 }
 
 /// Lets a graph stand for another rank of its class, which saves tracing it again.
@@ -132,7 +145,8 @@ void move_graph(ModelGraph& graph, Rank from, const Placement& to) {
 
 Program lower_rank(const Scenario& scenario, Rank rank) {
   const Placement placement(scenario, rank);
-  return lower_graph(scenario, placement, trace_model(scenario, placement));
+  ModelGraph graph = trace_model(scenario, placement);
+  return lower_graph(scenario, placement, graph, take_tables(graph));
 }
 
 Plan lower(const Scenario& scenario, RankDetail detail) {
@@ -145,15 +159,18 @@ Plan lower(const Scenario& scenario, RankDetail detail) {
     }
     return plan;
   }
-  for (std::vector<Rank>& ranks : ranks_by_graph(scenario)) {
+  for (const std::vector<Rank>& ranks : ranks_by_graph(scenario)) {
     Rank traced = ranks.front();
     ModelGraph graph = trace_model(scenario, Placement(scenario, traced));
     if (detail == RankDetail::automatic) detail = affordable_detail(scenario, graph);
-    for (const auto& [representative, members] : split_by_slice(scenario, graph, std::move(ranks), detail)) {
+    if (detail != RankDetail::distinct) add_pacers(plan, scenario, Placement(scenario, traced), graph);
+    const auto classes = split_by_slice(scenario, graph, ranks, detail);
+    for (const auto& [representative, members] : classes) {
       const Placement placement(scenario, representative);
       move_graph(graph, std::exchange(traced, representative), placement);
       for (const Rank rank : members) plan.program_of_rank[rank] = static_cast<std::int32_t>(plan.programs.size());
-      plan.programs.push_back(lower_graph(scenario, placement, graph));
+      const bool last = representative == classes.rbegin()->first;
+      plan.programs.push_back(lower_graph(scenario, placement, graph, last ? take_tables(graph) : graph.tables));
     }
   }
   return plan;

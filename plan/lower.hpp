@@ -8,13 +8,14 @@
 
 namespace rankcast {
 
-inline constexpr Count kMostRanksToldApart = 64;
-
+/// How the ranks of ZeRO stages 1 and 2, which all own different slices, share programs. Where a few stand for many,
+/// the plan also has pacers: programs that no rank runs, which keep the others waiting as the ranks left out would.
 enum class RankDetail : std::uint8_t {
-  automatic,   // `distinct` up to kMostRanksToldApart while their programs stay small, else `heaviest`
-  every_rank,  // a program for each, as the executor runs them
-  distinct,    // ranks share a program only if they do the same work
-  heaviest,    // ranks that differ only in their ZeRO slice stand under the one with the most bytes
+  automatic,       // `distinct` while that takes a moment, else `representative`
+  every_rank,      // a program for each, as the executor runs them
+  distinct,        // ranks share a program only if they do the same work
+  representative,  // a few, which give the peaks of all and the memory of each node
+  heaviest,        // one, for a quick estimate: time may be 3% low, and the peaks 15%
 };
 
 /// The scenario must have passed check_scenario.

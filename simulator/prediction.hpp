@@ -54,6 +54,7 @@ struct Span {
   std::string name;
   Nanoseconds start = 0, end = 0;  // from the start of the step
   bool critical = false;
+  Count operations = 1;  // more where short neighbours have been merged, under the name of the longest
 };
 
 struct MemorySample {

@@ -16,8 +16,7 @@
 namespace rankcast {
 namespace {
 
-constexpr std::size_t kMostSpans = 100'000;          // of all ranks together
-constexpr std::size_t kMostTasksDrawn = 10'000'000;  // each takes about 100 bytes until the spans are merged
+constexpr Count kMostSpans = 100'000;  // of all ranks together, roughly
 constexpr std::size_t kMostMemorySamples = 2'000;
 
 std::string label_name(const Program& program, const Op& op) {
@@ -34,12 +33,12 @@ std::vector<KindTime> times_by_kind(const Program& program, const RankTiming& ti
   return kinds;
 }
 
-std::size_t count_tasks(std::span<const Script> scripts) {
-  std::size_t tasks = 0;
-  for (const Script& script : scripts) {
-    for (const ScriptCall& call : script.calls) tasks += script.blocks[call.block].size();
+Count count_operations(const StepTiming& timing) {
+  Count operations = 0;
+  for (const RankTiming& rank : timing.ranks) {
+    for (const LabelTime& total : rank.by_label) operations += total.calls;
   }
-  return tasks;
+  return operations;
 }
 
 bool have_equal_figures(const RankPrediction& one, const RankPrediction& other) {
@@ -65,13 +64,12 @@ class Simulation {
 
   Prediction run() {
     write_scripts();
-    rules_.keeps_activities = options_.timeline && count_tasks(scripts_) <= kMostTasksDrawn;
     timing_ = time_step(scripts_, meetings_, rules_);
     JobMemory memory = find_memory();
     retime_with_stalls(memory);
+    if (options_.timeline) draw_timeline();
 
     Prediction prediction{.failure = std::move(memory.failure), .step_time = timing_.duration, .node = memory.node};
-    if (rules_.keeps_activities) spans_ = draw_spans(plan_, timing_, kMostSpans);
     for (MemoryClass& members : memory.classes) add_ranks(prediction.ranks, members);
     const auto worst = std::ranges::max_element(prediction.ranks, {}, [](const RankPrediction& rank) {
       const PhaseMemory& steady = rank.phases[static_cast<std::size_t>(Phase::steady_step)];
@@ -92,6 +90,7 @@ class Simulation {
     const Prices prices{costs_, rules_.runtime, {aio.block_size, aio.queue_depth * aio.intra_op_parallelism}};
     for (std::size_t program = 0; program < plan_.programs.size(); ++program) {
       scripts_.push_back(write_script(plan_.programs[program], prices, record_of(program)));
+      scripts_.back().is_pacer = std::cmp_not_equal(plan_.program_of_rank[plan_.programs[program].rank], program);
     }
   }
 
@@ -105,13 +104,21 @@ class Simulation {
   }
 
   void retime_with_stalls(const JobMemory& memory) {
-    std::vector<std::vector<DriverVisit>> stalls;
     for (const MemoryClass& members : memory.classes) {
       if (!members.memory.visits_recur) continue;
-      stalls.resize(scripts_.size());
-      stalls[members.program] = members.memory.visits;
+      stalls_.resize(scripts_.size());
+      stalls_[members.program] = members.memory.visits;
     }
-    if (!stalls.empty()) timing_ = time_step(scripts_, meetings_, rules_, stalls);
+    if (!stalls_.empty()) timing_ = time_step(scripts_, meetings_, rules_, stalls_);
+  }
+
+  /// Plays the step once more, now that its length says how finely it can be drawn.
+  void draw_timeline() {
+    rules_.keeps_activities = true;
+    if (count_operations(timing_) > kMostSpans)
+      rules_.grain = timing_.duration / kMostSpans * 2 * std::ssize(scripts_) + 1;
+    timing_ = time_step(scripts_, meetings_, rules_, stalls_);
+    spans_ = draw_spans(plan_, timing_);
   }
 
   void add_ranks(std::vector<RankPrediction>& entries, MemoryClass& members) const {
@@ -150,8 +157,10 @@ class Simulation {
           fmt::format("On rank {} PyTorch's cache fills the GPU and is flushed {} a step; the step time includes that.",
                       tightest.simulated_rank, retries == 1 ? "once" : fmt::format("{} times", retries)));
     }
-    if (options_.timeline && !rules_.keeps_activities) {
-      warnings.emplace_back("The step has too many operations for a timeline; a smaller grad_accum gives one.");
+    if (rules_.grain > 0) {
+      warnings.push_back(fmt::format(
+          "The timeline has merged the step's {} operations into {} spans, by joining short neighbours on a stream.",
+          count_operations(timing_), timing_.activities.size()));
     }
     for (const Program& program : plan_.programs) {
       for (std::string& warning : costs_.extrapolations(program)) {
@@ -168,7 +177,8 @@ class Simulation {
   StepRules rules_;
   Meetings meetings_;
   RecordedCounts no_record_;
-  std::vector<Script> scripts_;  // by program
+  std::vector<Script> scripts_;                   // by program
+  std::vector<std::vector<DriverVisit>> stalls_;  // by program, or none
   StepTiming timing_;
   std::vector<std::vector<Span>> spans_;
 };

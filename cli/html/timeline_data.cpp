@@ -34,7 +34,8 @@ template <class Predicate>
 std::vector<Bar> bars_where(const Timeline& timeline, Predicate wanted) {
   std::vector<Bar> bars;
   for (const Span& span : timeline.spans) {
-    if (span.end > span.start && wanted(span)) bars.push_back({span.start, span.end, &span, span.end - span.start});
+    if (span.end > span.start && wanted(span))
+      bars.push_back({span.start, span.end, &span, span.end - span.start, span.operations});
   }
   std::ranges::sort(bars, {}, &Bar::start);
   return bars;

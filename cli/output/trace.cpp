@@ -65,15 +65,17 @@ std::string to_trace(std::span<const TracedRank> ranks) {
   constexpr std::size_t kMostEvents = 2'000'000;
   std::string text = fmt::format(R"({{"format":{},"displayTimeUnit":"ms","traceEvents":[)", kDocumentFormat);
   std::size_t process = 0;
+  Count merged = 0;
   for (std::size_t events = 0; process < ranks.size() && events < kMostEvents;) {
     const auto& [name, timeline] = ranks[process++];
     text += fmt::format(R"({}{{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})",
                         process == 1 ? "\n" : ",\n", process, to_json(name));
     append_spans(text, process, timeline->spans);
     append_counters(text, process, timeline->memory);
+    for (const Span& span : timeline->spans) merged += span.operations - 1;
     events += timeline->spans.size() + 2 * timeline->memory.size();
   }
-  return text + fmt::format("\n],\"ranks_left_out\":{}}}\n", ranks.size() - process);
+  return text + fmt::format("\n],\"operations_merged\":{},\"ranks_left_out\":{}}}\n", merged, ranks.size() - process);
 }
 
 Option trace_option() {

@@ -59,6 +59,10 @@ Tensor add(Tracer& t, const Tensor& a, const Tensor& b, const char* name) {
   return t.tape.record(t.compute(kernel, name, broadcast_shape(t, a, b), {a, b}), {a.slot, b.slot}, pass_gradient_on);
 }
 
+Tensor add_rows_of(Tracer& t, const Tensor& x, const Tensor& table, const char* name) {
+  return t.tape.record(t.pointwise(name, x.shape(), {x, table}), {x.slot, table.slot}, pass_gradient_on);
+}
+
 Tensor multiply(Tracer& t, const Tensor& a, const Tensor& b, const char* name) {
   return t.tape.record(t.pointwise(name, broadcast_shape(t, a, b), {a, b}), {a.slot, b.slot},
                        [&t, left = kept_if(b.tracked(), a), right = kept_if(a.tracked(), b)](Step& step) {

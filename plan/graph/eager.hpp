@@ -13,6 +13,8 @@ Tensor scale(Tracer& t, const Tensor& x, float factor = 1);
 Tensor shift(Tracer& t, const Tensor& x);
 /// These broadcast the smaller operand and promote types.
 Tensor add(Tracer& t, const Tensor& a, const Tensor& b, const char* name = "sum");
+/// Each row of `x` plus some row of `table`, which may well have more of them.
+Tensor add_rows_of(Tracer& t, const Tensor& x, const Tensor& table, const char* name);
 Tensor multiply(Tracer& t, const Tensor& a, const Tensor& b, const char* name = "product");
 
 /// Pointwise functions whose gradient is one kernel over the input (SiLU, clamp), or over the output (tanh, sigmoid).

@@ -15,7 +15,7 @@ Tensor grouped_linear(Tracer& t, const Tensor& rows, ParameterId weight, Paramet
   form.out = t.values_of(weight) / (form.groups * rows.width);
   const Tensor input = cast(t, rows, t.style.dtype);
   const Tensor y = product(t, input, product_weight(t, weight), {}, form);
-  return bias == kNone ? y : add(t, y, product_weight(t, bias), form.name);
+  return bias == kNone ? y : add_rows_of(t, y, product_weight(t, bias), form.name);
 }
 
 /// Under sequence parallelism Megatron routes each rank's own tokens, and gathers only the rows that arrive.

@@ -21,7 +21,7 @@ CodeStyle::CodeStyle(const Scenario& scenario)
       megatron(!native && scenario.framework == Framework::megatron),
       fused(scenario.kernels != Kernels::eager),
       compiled(scenario.kernels == Kernels::compiled),
-      transformer_engine(megatron && fused && scenario.attention != AttentionKind::fused_softmax),
+      transformer_engine(megatron && scenario.transformer_engine),
       liger(!native && !megatron && scenario.kernels == Kernels::fused),
       autocast(scenario.framework == Framework::ddp && scenario.precision != Precision::fp32 &&
                scenario.precision != Precision::bf16_pure),

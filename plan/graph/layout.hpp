@@ -16,7 +16,7 @@ struct CodeStyle {
   bool megatron;  // Megatron's model code under PyTorch, else transformers'
   bool fused;     // norms, rotary positions and activations are one kernel each
   bool compiled;
-  bool transformer_engine;  // Megatron's layers are its, unless they use Megatron's own softmax
+  bool transformer_engine;  // Megatron's layers are Transformer Engine's
   bool liger;               // the fused kernels are patched into transformers' code
   bool autocast;            // trained weights and the residual stream are fp32, and products cast what they read
   DType dtype;              // of products

@@ -99,7 +99,13 @@ Tensor run_blocks(Tracer& t, Tensor x, Count chunk) {
   const SharedTables tables = make_shared_tables(t, x.dtype);
   OffloadedCheckpoints offloaded(t);
   const auto [first, end] = t.layout.layers_of(chunk);
+  // Each recomputation repeats a layer's tensors and the backward pass makes as many again, so a pass that will have
+  // too many shows it early.
+  const Count repeats = 2 + (t.scenario.recompute == Recompute::full ? 1 : 0) + (t.scenario.tiled_mlp ? 1 : 0);
+  const Count layer_budget = kMostTensors / repeats / std::max<Count>(end - first, 1);
+  const Count earlier = std::ssize(t.builder.program().buffers) + kMostTensors / 100;  // layers may be unequal
   for (Count layer = first; layer < end; ++layer) {
+    const ScopedValue budget(t.most_tensors, earlier + (layer - first + 1) * layer_budget);
     const Block& block = t.model.blocks[layer];
     const ModuleCall call(t, block.module);
     const auto region = [&t, &block, tables](std::span<const Tensor> inputs) {
@@ -197,6 +203,7 @@ ModelGraph trace_model(const Scenario& scenario, const Placement& placement) {
     const graph::ChunkEnds ends = graph::trace_forward(tracer, chunk);
     chunks[chunk].forward = tracer.take_pass();
     graph::trace_backward(tracer, chunk, ends);
+    chunks[chunk].carried_over = tracer.auxiliary_losses.carry_into(chunks[chunk].forward, tracer);
     chunks[chunk].backward = tracer.take_pass();
   }
   return tracer.finish(std::move(setup), std::move(chunks));

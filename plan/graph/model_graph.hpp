@@ -55,6 +55,7 @@ struct Pass {
 /// A run of layers; a rank has `vpp` of them. Its passes receive from and send to the neighbouring stages.
 struct Chunk {
   Pass forward, backward;
+  std::vector<Operand> carried_over;  // tensors that a backward pass leaves, and the next forward pass releases
 };
 
 /// An entry of Program::operands that lies in a parameter's weights or main gradient; its offset is relative to them.

@@ -10,12 +10,12 @@ namespace rankcast::graph {
 
 namespace {
 
-constexpr std::size_t kMaxTensors = 1'500'000;
-
 [[noreturn]] void refuse_size() {
-  throw InputError({.key = "model",
-                    .problem = "one micro-batch makes more than 1.5 million tensors on a rank",
-                    .remedy = "Use fewer layers, or leave out experts: loop, tiled_mlp or loss: fused_linear_ce"});
+  throw InputError(
+      {.key = "model",
+       .problem = "one micro-batch makes more than 1.5 million tensors on a rank",
+       .remedy =
+           "Use fewer layers or shorter sequences, or leave out experts: loop, tiled_mlp or loss: fused_linear_ce"});
 }
 
 }  // namespace
@@ -40,7 +40,7 @@ class Storage {
 };
 
 Tensor Recorder::empty(const char* name, const Shape& shape, Tier tier) {
-  if (alive_.size() >= kMaxTensors) refuse_size();
+  if (std::ssize(alive_) >= std::min(most_tensors, kMostTensors)) refuse_size();
   const Operand whole = builder.allocate(name, shape.dtype, shape.rows * shape.width, category, tier);
   builder.program().buffers[whole.buffer].per_micro_batch = true;
   alive_.resize(whole.buffer + 1);

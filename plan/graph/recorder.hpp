@@ -14,11 +14,17 @@ namespace rankcast::graph {
 using Pattern = kernel::Opaque::Pattern;
 using Operands = std::initializer_list<Operand>;
 
+/// In the passes of one micro-batch; more would take gigabytes.
+inline constexpr Count kMostTensors = 1'500'000;
+
 class Recorder {
  public:
   ProgramBuilder builder;
   /// Of new tensors. Activations that do not outlive the forward code turn into temporaries.
   Category category = Category::activations;
+
+  /// With more, the job is refused.
+  Count most_tensors = kMostTensors;
 
   Recorder() = default;
   Recorder(const Recorder&) = delete;

@@ -30,9 +30,27 @@ Tensor scores_within_best_groups(Tracer& t, const Tensor& scores) {
   return t.pointwise("masked scores", scores.shape(), {biased, mask});
 }
 
+/// Megatron-DeepSpeed and other scripts that leave the optimizer to DeepSpeed use its checkpoint too.
+bool has_reentrant_checkpoint(const Scenario& scenario) {
+  return scenario.attention == AttentionKind::fused_softmax || scenario.param_groups == ParamGroups::single;
+}
+
+/// A reentrant checkpoint, which DeepSpeed's pipeline engine always has, frees all that it recomputed.
+void store_auxiliary_loss(Tracer& t, const Tensor& gates, const Moe& moe) {
+  if (t.scenario.recompute != Recompute::full || t.scenario.pp > 1 || has_reentrant_checkpoint(t.scenario) ||
+      t.reference)
+    return;
+  if (t.tape.recording) {
+    t.auxiliary_losses.store(moe.module, t.tape.steps_leading_to(gates.slot));
+  } else {
+    t.auxiliary_losses.replace(t, moe.module);
+  }
+}
+
 /// Each of DeepSpeed's choices builds int64 masks and running counts over tokens and experts, and saves one mask.
 Routing deepspeed_gating(Tracer& t, const Tensor& logits, const Moe& moe) {
   const Tensor gates = softmax(t, logits, "router probabilities");
+  store_auxiliary_loss(t, gates, moe);
   const Shape mask_shape = gates.shape().as(DType::int64);
   Tensor chosen;
   Tensor picked;

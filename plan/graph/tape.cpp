@@ -1,6 +1,8 @@
 #include "plan/graph/tape.hpp"
 
 #include <algorithm>
+#include <ranges>
+#include <set>
 
 namespace rankcast::graph {
 
@@ -117,6 +119,18 @@ void Tape::run(Node node) {
   for (const SlotId input : node.inputs) {
     if (is_parameter(input)) finish_use(input);
   }
+}
+
+std::vector<Backward> Tape::steps_leading_to(SlotId slot) const {
+  std::vector<Backward> steps;
+  std::set<SlotId> needed{slot};
+  for (const Node& node : nodes_ | std::views::reverse) {
+    const auto output = needed.lower_bound(node.first_output);
+    if (output == needed.end() || *output >= node.first_output + node.output_count) continue;
+    needed.insert(node.inputs.begin(), node.inputs.end());
+    steps.push_back(node.backward);
+  }
+  return steps;
 }
 
 void Tape::unwind(std::size_t floor) {

@@ -55,6 +55,8 @@ class Tape {
   [[nodiscard]] bool inside(ModuleId module) const { return depth_[module] > 0; }
 
   [[nodiscard]] std::size_t size() const { return nodes_.size(); }
+  /// Copies of the steps that lead to `slot`, which keep alive what those steps have saved.
+  [[nodiscard]] std::vector<Backward> steps_leading_to(SlotId slot) const;
   /// Runs and removes the steps above `floor`.
   void unwind(std::size_t floor = 0);
   /// Gives a zero gradient to each parameter of `chunk` that the loss does not depend on.

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "plan/graph/auxiliary_loss.hpp"
 #include "plan/graph/layout.hpp"
 #include "plan/graph/parameters.hpp"
 #include "plan/graph/recorder.hpp"
@@ -20,6 +21,7 @@ class Tracer : public Recorder {
   const Layout layout;
   RankParameters held;
   Tape tape;
+  StoredAuxiliaryLosses auxiliary_losses;
   /// DPO's second pass: frozen weights, or the model's own without adapters.
   bool reference = false;
   /// Autocast keeps its casts of trained weights until the forward pass ends.

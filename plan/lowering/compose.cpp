@@ -6,8 +6,8 @@
 
 namespace rankcast {
 
-Lowering::Lowering(const Scenario& lowered, const Placement& place, const ModelGraph& traced)
-    : scenario(lowered), placement(place), graph(traced), builder(traced.tables) {
+Lowering::Lowering(const Scenario& lowered, const Placement& place, const ModelGraph& traced, Program tables)
+    : scenario(lowered), placement(place), graph(traced), builder(std::move(tables)) {
   builder.program().rank = place.rank();
 }
 

@@ -24,7 +24,8 @@ struct Lowering {
   const ModelGraph& graph;
   ProgramBuilder builder;
 
-  Lowering(const Scenario& lowered, const Placement& place, const ModelGraph& traced);
+  /// The program grows from `tables`, which are the graph's or a copy of them.
+  Lowering(const Scenario& lowered, const Placement& place, const ModelGraph& traced, Program tables);
   GroupId group(GroupRole role) { return builder.group(placement.group(role)); }
   /// The executor will run this plan, so it may hold no kernel::Opaque.
   [[nodiscard]] bool native() const { return scenario.runtime == Runtime::native; }
@@ -112,6 +113,11 @@ Program compose(Lowering& lowering, Policy& policy) {
       detail::bind_use(program, use, policy.main_gradient(use.parameter));
     }
   }
+
+  for (const Chunk& chunk : lowering.graph.chunks) {
+    for (const Operand& tensor : chunk.carried_over) builder.allocate(tensor);
+  }
+  if (builder.pending_op_count() > 0) detail::finish_phase(builder, Phase::first_step, Section::forward);
 
   builder.fill(program.loss);
   const BlockId clear_loss = builder.finish_block(Section::forward);

@@ -1,7 +1,7 @@
 // The data-parallel policies; each composes one rank's program.
 #pragma once
 
-#include <span>
+#include <optional>
 
 #include "plan/lowering/compose.hpp"
 
@@ -9,8 +9,11 @@ namespace rankcast {
 
 /// ZeRO stages 0, 1 and 2, by whichever of DeepSpeed's optimizer classes the settings select.
 Program lower_deepspeed_replicated(Lowering& lowering);
-/// Of `candidates`, which share `graph`, the rank whose slices in stage 1 or 2 take the most bytes.
-Rank heaviest_zero_rank(const Scenario& scenario, const ModelGraph& graph, std::span<const Rank> candidates);
+enum class PacedBy : std::uint8_t { device, host };
+/// In stages 1 and 2 all ranks wait, at each gradient bucket, for the owners of the bucket before. A pacer is a
+/// program that in every bucket does the work of the owner whose device or host is busiest, so that ranks that are
+/// not simulated still hold up those that are. There is none where owners have no such work.
+std::optional<Program> lower_zero_pacer(Lowering& lowering, PacedBy paced_by);
 Program lower_zero3(Lowering& lowering);
 Program lower_ddp(Lowering& lowering);
 Program lower_fsdp(Lowering& lowering);

@@ -70,6 +70,7 @@ class CostModel {
   [[nodiscard]] std::vector<std::string> extrapolations(const Program& program) const;
 
   [[nodiscard]] const Machine& machine() const { return *machine_; }
+  [[nodiscard]] Runtime runtime() const { return runtime_; }
   [[nodiscard]] Count ranks_on_node() const { return ranks_on_node_; }
 
  private:

@@ -36,9 +36,18 @@ const MatmulCurve& matmul_curve(const Machine& machine, DType dtype) {
   return dtype == DType::fp8 && machine.device.fp8_tflops > 0 ? machine.matmul_fp8 : machine.matmul_16bit;
 }
 
+/// Whether PyTorch's sdpa may choose cuDNN's kernel (sdp_utils.cpp). With a mask, which makes it not causal here, no
+/// measurement says how fast that is.
+bool suits_cudnn(const AttentionWork& work) {
+  const kernel::Attend& shape = work.shape;
+  return shape.implementation == AttentionKind::sdpa && shape.causal && size_of(work.dtype) == 2 &&
+         static_cast<double>(shape.qk_dim) <= kReferenceHead;
+}
+
 AttentionFamily family_on(const Machine& machine, const AttentionWork& work) {
-  const bool absent = work.family == AttentionFamily::tuned && machine.device.tuned_attention == 0;
-  return absent ? AttentionFamily::flash2 : work.family;
+  if (work.family == AttentionFamily::native) return work.family;
+  const bool tuned = work.family == AttentionFamily::tuned || (machine.device.tuned_sdpa != 0 && suits_cudnn(work));
+  return tuned && machine.device.tuned_attention != 0 ? AttentionFamily::tuned : AttentionFamily::flash2;
 }
 
 const AttentionCurve& attention_curve(const Machine& machine, const AttentionWork& work) {
@@ -207,8 +216,9 @@ Seconds host_seconds(const Machine& machine, const KernelWork& work, Count ranks
   Seconds time;
   if (const auto* streaming = std::get_if<StreamingWork>(&work)) {
     const double memory_gb_per_s = host.memory_gb_per_s / static_cast<double>(ranks_on_node);
+    const double adam_gparams_per_s = streaming->native ? host.native_adam_gparams_per_s : host.adam_gparams_per_s;
     const double efficiency = streaming->kind == StreamingKind::optimizer
-                                  ? host.adam_gparams_per_s * kAdamBytesPerParameter / host.process_gb_per_s
+                                  ? adam_gparams_per_s * kAdamBytesPerParameter / host.process_gb_per_s
                                   : 1;
     const double gb_per_s = std::min({cores * host.core_gb_per_s, host.process_gb_per_s, memory_gb_per_s});
     time.work = streaming->bytes / (gb_per_s * efficiency * kGiga);

@@ -6,19 +6,14 @@
 namespace rankcast {
 
 HostThread::HostThread(const Script& script, const StepRules& rules, std::span<const DriverVisit> stalls)
-    : script_(&script),
-      runtime_(&rules.runtime),
-      stalls_(stalls),
-      keeps_all_marks_(rules.keeps_activities),
-      events_(script.event_count) {}
+    : script_(&script), stalls_(stalls), rules_(&rules), events_(script.event_count) {}
 
 void HostThread::run(RankStreams& streams) {
   if (clock_ < streams.now()) {
     clock_ = streams.now();
     cause_ = streams.last_cause();
   }
-  if (!keeps_all_marks_ && marks_.size() > marks_before_forgetting_) forget_past_marks(streams);
-  const bool marks = keeps_all_marks_ || script_->has_fences;
+  if (marks_.size() > marks_before_forgetting_) forget_past_marks(streams);
   for (; !finished(); ++call_) {
     const ScriptCall& call = script_->calls[call_];
     const std::vector<Task>& tasks = script_->blocks[call.block];
@@ -28,7 +23,7 @@ void HostThread::run(RankStreams& streams) {
       if (!stalls_.empty() && !serve_stalls(position, streams)) return;
       if (!paid_) {
         clock_ += task.host_time;
-        if (marks) marks_.push_back({position, clock_});
+        mark(position);
       }
       paid_ = !issue(task, position, streams);
       if (paid_) return;
@@ -36,6 +31,14 @@ void HostThread::run(RankStreams& streams) {
     task_ = 0;
     call_start_ += std::ssize(call.source->ops);
   }
+}
+
+void HostThread::mark(Position position) {
+  if (script_->has_fences) marks_.push_back({position, clock_});
+  if (!rules_->keeps_activities) return;
+  const std::size_t drawn = drawn_marks_.size();
+  if (drawn >= 2 && clock_ - drawn_marks_[drawn - 2].time < rules_->grain) drawn_marks_.pop_back();
+  drawn_marks_.push_back({position, clock_});
 }
 
 bool HostThread::issue(const Task& task, Position position, RankStreams& streams) {
@@ -71,8 +74,8 @@ bool HostThread::serve_stalls(Position position, const RankStreams& streams) {
   for (; !stalls_.empty() && stalls_.front().position <= position; stalls_ = stalls_.subspan(1)) {
     const DriverVisit& visit = stalls_.front();
     if (visit.drains_device && !pass_all(device_streams(), streams)) return false;
-    clock_ += from_microseconds(runtime_->driver_call_us * static_cast<double>(visit.calls) +
-                                runtime_->driver_us_per_gib * static_cast<double>(visit.bytes) / kGiB);
+    clock_ += from_microseconds(rules_->runtime.driver_call_us * static_cast<double>(visit.calls) +
+                                rules_->runtime.driver_us_per_gib * static_cast<double>(visit.bytes) / kGiB);
   }
   return true;
 }

@@ -21,7 +21,7 @@ class HostThread {
 
   /// Once the streams have drained.
   [[nodiscard]] std::vector<DelayedRelease> take_releases(RankStreams& streams);
-  [[nodiscard]] std::vector<HostMark> take_marks() { return std::move(marks_); }
+  [[nodiscard]] std::vector<HostMark> take_marks() { return std::move(drawn_marks_); }
 
  private:
   // Each of these returns false where the host must wait first, and is then called again.
@@ -30,13 +30,13 @@ class HostThread {
   bool pass(Ticket ticket, const RankStreams& streams);
   bool pass_all(StreamMask mask, const RankStreams& streams);
 
+  void mark(Position position);
   void place_passed_fences(RankStreams& streams);
   void forget_past_marks(RankStreams& streams);
 
   const Script* script_;
-  const RuntimeProfile* runtime_;
   std::span<const DriverVisit> stalls_;  // yet to come
-  bool keeps_all_marks_;
+  const StepRules* rules_;
 
   std::size_t call_ = 0, task_ = 0;
   Position call_start_ = 0;
@@ -46,7 +46,8 @@ class HostThread {
   Ticket awaited_;
   std::vector<Ticket> events_;
   std::vector<DelayedRelease> releases_;  // by fence
-  std::vector<HostMark> marks_;
+  std::vector<HostMark> marks_;           // that fences may still need
+  std::vector<HostMark> drawn_marks_;     // for a timeline, about one in each grain
   std::size_t marks_before_forgetting_ = 0;
 };
 

@@ -29,6 +29,7 @@ class ScriptWriter {
         runtime_(prices.runtime),
         extents_(program, record),
         on_gpu_(!prices.hardware.machine().device.is_cpu),
+        blocking_(!on_gpu_ && prices.hardware.runtime() == Runtime::torch),
         first_priced_(program.kernels.size()) {}
 
   Script write() {
@@ -44,6 +45,7 @@ class ScriptWriter {
       add_totals(script, blocks[written[call.block]]);
     }
     for (WrittenBlock& block : blocks) script.blocks.push_back(std::move(block.tasks));
+    script.demands = std::move(demands_);
     return script;
   }
 
@@ -122,9 +124,9 @@ class ScriptWriter {
     Task& task = emit(on_host ? TaskKind::offload : TaskKind::device_kernel, op);
     task.label = static_cast<std::uint8_t>(launched.index());
 
-    // The variants of a pass share the model's kernels.
+    // The variants of a pass share the model's kernels. A library's has one set of operands, and is slow to price.
     const Task*& first = first_priced_[op.subject];
-    if (first != nullptr && !extents_.follows_record()) {
+    if (first != nullptr && calls_library(launched) && !extents_.follows_record()) {
       task.duration = first->duration;
       task.demand = first->demand;
     } else {
@@ -132,7 +134,7 @@ class ScriptWriter {
       price(task, prices_.hardware.kernel(launched, program_.operands_of(op), extents_.values(), processor));
       first = &task;
     }
-    if (on_host) emit(TaskKind::await_streams, op, mask_of(Stream::host));
+    if (on_host || blocking_) emit(TaskKind::await_streams, op, mask_of(op.stream));
   }
 
   void add_collective(const Op& op) {
@@ -148,7 +150,10 @@ class ScriptWriter {
     // An uneven all-to-all lasts as long as its fuller direction.
     price(task,
           prices_.hardware.collective(collective.kind, std::max(input, output), program_.groups[collective.group]));
-    if (op.stream == Stream::host) emit(TaskKind::await_streams, op, mask_of(Stream::host));
+    // A send does not wait for its receive.
+    if (op.stream == Stream::host || (blocking_ && collective.kind != CollectiveKind::send)) {
+      emit(TaskKind::await_streams, op, mask_of(op.stream));
+    }
   }
 
   void add_transfer(const Op& op) {
@@ -162,7 +167,7 @@ class ScriptWriter {
     Task& task = emit(TaskKind::offload, op);
     task.label = kTransferLabel;
     price(task, prices_.hardware.transfer(from, to, bytes, op.detail, prices_.disk));
-    if (op.stream == Stream::host || is_pageable_transfer(program_, op)) {
+    if (op.stream == Stream::host || blocking_ || is_pageable_transfer(program_, op)) {
       emit(TaskKind::await_streams, op, mask_of(op.stream));
     }
   }
@@ -180,13 +185,13 @@ class ScriptWriter {
   void spend(double microseconds) { host_time_ += from_microseconds(microseconds); }
 
   Task& emit(TaskKind kind, const Op& op, std::int32_t subject = kNone) {
-    block_.tasks.push_back({std::exchange(host_time_, 0), 0, &op, subject, kind, op.stream, section_});
+    block_.tasks.push_back({std::exchange(host_time_, 0), 0, &op, nullptr, subject, kind, op.stream, section_});
     return block_.tasks.back();
   }
 
-  void price(Task& task, const Cost& cost) const {
+  void price(Task& task, const Cost& cost) {
     task.duration = cost.duration();
-    task.demand = demand_of(cost, on_gpu_ && task.kind == TaskKind::device_kernel);
+    task.demand = &*demands_->insert(demand_of(cost, on_gpu_ && task.kind == TaskKind::device_kernel)).first;
   }
 
   const Program& program_;
@@ -194,7 +199,9 @@ class ScriptWriter {
   const RuntimeProfile& runtime_;
   ExtentBinding extents_;
   bool on_gpu_;
+  bool blocking_;                          // PyTorch on a CPU does all work on the calling thread
   std::vector<const Task*> first_priced_;  // by kernel
+  std::unique_ptr<std::set<Demand>> demands_ = std::make_unique<std::set<Demand>>();
   WrittenBlock block_;
   Section section_ = Section::setup;
   Nanoseconds host_time_ = 0;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -36,12 +38,12 @@ struct Task {
   Nanoseconds host_time = 0;  // since the task before
   Nanoseconds duration = 0;   // with nothing else running
   const Op* op = nullptr;
+  const Demand* demand = nullptr;  // of a task that takes time, in Script::demands
   std::int32_t subject = kNone;
   TaskKind kind = TaskKind::pause;
   Stream stream = Stream::host;
   Section section = Section::setup;
   std::uint8_t label = 0;
-  Demand demand;
 };
 
 struct ScriptCall {
@@ -51,9 +53,11 @@ struct ScriptCall {
 
 struct Script {
   std::vector<std::vector<Task>> blocks;
+  std::unique_ptr<std::set<Demand>> demands;  // few differ, and a step can have millions of tasks
   std::vector<ScriptCall> calls;
   std::int32_t event_count = 0;
   bool has_fences = false;
+  bool is_pacer = false;  // no rank runs it: it does the work of many ranks in turn, to keep the others waiting
   decltype(RankUsage::collectives) traffic{};
   Bytes nvme_written = 0;
 };

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <cstdint>
 #include <span>
 
@@ -23,6 +24,8 @@ inline constexpr std::uint16_t kWholeShare = 1U << 15U;
 struct Demand {
   std::array<std::uint16_t, kSharedCount> shares{};  // of kWholeShare
   std::uint8_t used = 0;                             // a bit for each share above 0
+
+  auto operator<=>(const Demand&) const = default;
 };
 
 Demand demand_of(const Cost& cost, bool occupies_gpu);

@@ -9,7 +9,6 @@
 namespace rankcast {
 
 /// By program, each in order of start. The critical path is the chain of causes behind the activity that ends last.
-/// Where there are more than `most` activities in all, neighbours on a stream are merged, the shortest first.
-std::vector<std::vector<Span>> draw_spans(const Plan& plan, const StepTiming& timing, std::size_t most);
+std::vector<std::vector<Span>> draw_spans(const Plan& plan, const StepTiming& timing);
 
 }  // namespace rankcast

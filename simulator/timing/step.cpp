@@ -57,7 +57,8 @@ class StepClock {
       std::vector<bool> alone;
       for (const MeetingId meeting : meetings.of_group[program]) alone.push_back(rendezvous_[meeting].expected == 1);
       ranks_.push_back({{scripts[program], rules, stalls.empty() ? std::span<const DriverVisit>() : stalls[program]},
-                        {static_cast<std::int32_t>(program), std::move(alone), rules, timing_.activities}});
+                        {static_cast<std::int32_t>(program), scripts[program].is_pacer, std::move(alone), rules,
+                         timing_.activities}});
       agenda_.emplace(0, program);
     }
   }

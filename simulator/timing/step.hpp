@@ -16,17 +16,19 @@ struct StepRules {
   Overlap overlap;
   RuntimeProfile runtime;
   bool keeps_activities = false;
+  Nanoseconds grain = 0;  // neighbours on a stream that end within this time of their start are one activity
 };
 
 /// An index into StepTiming::activities.
 using ActivityId = std::int32_t;
 
-/// One task's time on its stream.
+/// The time of one task on its stream, or of a few short ones.
 struct Activity {
-  const Task* task = nullptr;
+  const Task* task = nullptr;  // the longest
   Nanoseconds start = 0, end = 0;
   std::int32_t program = 0;
   ActivityId cause = kNone;  // whose end let it start, directly or by letting the host go on
+  Count tasks = 1;
 };
 
 struct LabelTime {
@@ -46,7 +48,7 @@ struct RankTiming {
 struct StepTiming {
   Nanoseconds duration = 0;
   std::vector<RankTiming> ranks;     // by program
-  std::vector<Activity> activities;  // in order of their end on each rank; only if the rules keep them
+  std::vector<Activity> activities;  // only if the rules keep them
 };
 
 /// `stalls` holds, for each program or for none, the visits to the driver that hold up its host. Throws

@@ -22,9 +22,10 @@ std::size_t section_index(Section section) {
 
 }  // namespace
 
-RankStreams::RankStreams(std::int32_t program, std::vector<bool> alone, const StepRules& rules,
+RankStreams::RankStreams(std::int32_t program, bool is_pacer, std::vector<bool> alone, const StepRules& rules,
                          std::vector<Activity>& activities)
     : program_(program),
+      is_pacer_(is_pacer),
       alone_(std::move(alone)),
       rules_(&rules),
       activities_(&activities),
@@ -149,7 +150,7 @@ void RankStreams::begin(std::size_t stream) {
 }
 
 void RankStreams::end(std::size_t stream) {
-  const Lane& lane = lanes_[stream];
+  Lane& lane = lanes_[stream];
   const Task& task = *head(lane).task;
   running_ &= ~bit_of(stream);
   running_by_kind_[kind_index(task.kind)] &= ~bit_of(stream);
@@ -161,11 +162,22 @@ void RankStreams::end(std::size_t stream) {
     section_ = task.section;
     timing_.section_time[section_index(section_)] += now_ - std::exchange(section_mark_, now_);
   }
-  if (rules_->keeps_activities) {
-    cause_ = static_cast<ActivityId>(activities_->size());
-    activities_->push_back({&task, lane.started, now_, program_, lane.cause});
-  }
+  if (rules_->keeps_activities) keep_activity(lane, task);
   pop(stream);
+}
+
+void RankStreams::keep_activity(Lane& lane, const Task& task) {
+  std::vector<Activity>& activities = *activities_;
+  if (lane.latest != kNone && now_ - activities[lane.latest].start < rules_->grain) {
+    Activity& activity = activities[lane.latest];
+    if (task.duration > activity.task->duration) activity.task = &task;
+    activity.end = now_;
+    ++activity.tasks;
+  } else {
+    lane.latest = static_cast<ActivityId>(activities.size());
+    activities.push_back({&task, lane.started, now_, program_, lane.cause});
+  }
+  cause_ = lane.latest;
 }
 
 void RankStreams::settle() {
@@ -182,9 +194,13 @@ void RankStreams::set_paces() {
   std::array<const Demand*, kStreamCount> demands;
   std::array<double, kStreamCount> stretches;
   std::size_t count = 0;
-  for_each_stream(running_, [&](std::size_t stream) { demands[count++] = &lanes_[stream].priced->demand; });
+  for_each_stream(running_, [&](std::size_t stream) { demands[count++] = lanes_[stream].priced->demand; });
   share_resources(std::span(demands).first(count), stretches);
 
+  // What a pacer does on other streams is spread over many GPUs, so it slows the compute stream of none for long.
+  if (is_pacer_ && (running_ & mask_of(Stream::compute)) != 0) {
+    stretches[std::popcount(running_ & (mask_of(Stream::compute) - 1U))] = 1;
+  }
   const bool overlapping = running_by_kind_[kind_index(TaskKind::device_kernel)] != 0 &&
                            running_by_kind_[kind_index(TaskKind::collective)] != 0;
   const std::array slowdowns{rules_->overlap.compute_slowdown, rules_->overlap.communication_slowdown, 1.0};

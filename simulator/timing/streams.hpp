@@ -33,7 +33,8 @@ struct PassedFence {
 class RankStreams {
  public:
   /// `alone` tells for each group whether this program is the only party to its collectives.
-  RankStreams(std::int32_t program, std::vector<bool> alone, const StepRules& rules, std::vector<Activity>& activities);
+  RankStreams(std::int32_t program, bool is_pacer, std::vector<bool> alone, const StepRules& rules,
+              std::vector<Activity>& activities);
 
   // The host's side. Its clock may be ahead of now(), never behind.
   [[nodiscard]] Ticket tail(Stream stream) const { return {stream, lanes_[index_of(stream)].issued}; }
@@ -86,6 +87,7 @@ class RankStreams {
     double stretch = 1;
     const Task* priced = nullptr;  // the head's task, or the slowest member's
     ActivityId cause = kNone;
+    ActivityId latest = kNone;
     std::vector<Fence> fences;
     std::size_t fences_passed = 0;
   };
@@ -99,10 +101,12 @@ class RankStreams {
   void dispatch(std::size_t stream);
   void begin(std::size_t stream);
   void end(std::size_t stream);
+  void keep_activity(Lane& lane, const Task& task);
   void set_paces();
   Nanoseconds& account_of_wait();
 
   std::int32_t program_;
+  bool is_pacer_;
   std::vector<bool> alone_;
   const StepRules* rules_;
   std::vector<Activity>* activities_;

@@ -65,6 +65,36 @@ TEST_CASE("FSDP gathers layers twice, or once if it keeps them, and the root onc
         2 * (4 * kLayerParameters + kRootParameters));
 }
 
+TEST_CASE("under no_sync FSDP holds whole gradients and reduces them once") {
+  const std::string keys =
+      GENERATE(R"("framework": "fsdp1")", R"("framework": "fsdp2")") + std::string(R"(, "grad_accum": 3, "no_sync": )");
+  const RankUsage held = usage_of(keys + "true");
+  CHECK(sent(held, CollectiveKind::reduce_scatter) == 2 * kParameters);
+  CHECK(sent(held, CollectiveKind::all_gather) == sent(usage_of(keys + "false"), CollectiveKind::all_gather));
+  // Whole 16-bit gradients in place of a quarter of fp32 ones.
+  CHECK(per_parameter(held.tensor_bytes.forward - usage_of(keys + "false").tensor_bytes.forward) == Approx(2 - 1));
+}
+
+TEST_CASE("under no_sync FSDP1 in stage 2 gathers once a step") {
+  const RankUsage usage = usage_of(R"("framework": "fsdp1", "zero_stage": 2, "grad_accum": 3, "no_sync": true)");
+  CHECK(sent(usage, CollectiveKind::all_gather) == 2 * kParameters);
+}
+
+TEST_CASE("without wrapping, FSDP gathers the whole model at once") {
+  const Prediction prediction = predicted(R"("framework": "fsdp1", "fsdp_wrap": "none", "seq_len": 1024)");
+  const RankPrediction& rank = prediction.ranks.front();
+  CHECK(rank.usage.collectives[static_cast<std::size_t>(CollectiveKind::all_gather)] == Traffic{1, 2 * kParameters});
+  CHECK(rank.peak.by_category[static_cast<std::size_t>(Category::gathered_weights)] == 2 * kParameters);
+  // The fp32 parameters and their concatenation.
+  CHECK(per_parameter(rank.phases[static_cast<std::size_t>(Phase::load)].tensor) == Approx(8).epsilon(0.01));
+}
+
+TEST_CASE("Transformer Engine is a setting of its own") {
+  const std::string keys = R"("framework": "megatron", "attention": "fused_softmax", "transformer_engine": )";
+  CHECK(usage_of(keys + "true").tensor_bytes.at_rest - usage_of(keys + "false").tensor_bytes.at_rest ==
+        2 * (kLayerParameters - 128));
+}
+
 TEST_CASE("in a pipeline FSDP2 gathers and reduces once a step") {
   const RankUsage usage = usage_of(R"("framework": "fsdp2", "pp": 2, "grad_accum": 4)");
   constexpr Count kFirstStage = kLayerParameters + Count{512} * 64;
@@ -73,19 +103,12 @@ TEST_CASE("in a pipeline FSDP2 gathers and reduces once a step") {
 }
 
 TEST_CASE("rank 0 saves the weights, also where another rank stands for it") {
-  const Prediction prediction = predicted(R"("zero_stage": 2, "gpus": 128)");
+  const Prediction prediction = predicted(R"("zero_stage": 2, "gpus": 1024)");
   const auto saving = [](const RankPrediction& rank) {
     return rank.phases[static_cast<std::size_t>(Phase::save)].host;
   };
-  REQUIRE(prediction.ranks.size() == 2);
   CHECK(prediction.ranks.front().ids == std::vector<Rank>{0});
   CHECK(saving(prediction.ranks.front()) > saving(prediction.ranks.back()) + kParameters);
-}
-
-TEST_CASE("ranks with very long programs are not told apart") {
-  const std::string keys = R"("zero_stage": 2, "gpus": 64, "tiled_mlp": true, "seq_len": )";
-  CHECK(lower(small_llama(keys + "64")).programs.size() == 64);
-  CHECK(lower(small_llama(keys + "131072")).programs.size() == 1);
 }
 
 TEST_CASE("a peak outside all modules is named by its tensor") {

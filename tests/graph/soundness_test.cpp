@@ -100,6 +100,15 @@ TEST_CASE("each setting gives sound passes") {
   }
 }
 
+TEST_CASE("fewer tokens than experts give sound passes") {
+  check_sound(R"("model": {"model_type": "gpt_oss", "num_hidden_layers": 2}, "attention": "eager", "seq_len": 3)");
+}
+
+TEST_CASE("passes that would grow too long are refused by name") {
+  CHECK_THROWS_WITH(traced(R"("model": "llama-3.1-8b", "seq_len": "16M", "tiled_mlp": true)"),
+                    Catch::Contains("tiled_mlp"));
+}
+
 TEST_CASE("expert parallelism gives sound passes in both runtimes") {
   const std::string common =
       fmt::format(R"("runtime": "{}", "recompute": "{}", "gpus": 4, "ep": 2, "routing_skew": 1.5, )",

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model/error.hpp"
+#include "plan/check.hpp"
 #include "support/catch.hpp"
 #include "support/written_scenario.hpp"
 
@@ -130,6 +131,21 @@ TEST_CASE("stage 3 cannot free gathered experts before backward unless layers ar
   CHECK(gathered_at_peak("recompute: full") < kAllExperts);
 }
 
+TEST_CASE("DPO's pass without adapters leaves no gathered experts behind") {
+  const Scenario scenario =
+      written_scenario({kRecordedJob, R"(zero_stage: 3, lora_rank: 8, objective: dpo, grad_accum: 3,
+    model: {model_type: olmoe, num_experts: 4, num_experts_per_tok: 2}, deepspeed: {zero_optimization: {stage3_max_reuse_distance: 0}})"});
+  CHECK(check_plan(lower(scenario)) == std::vector<std::string>());
+}
+
+TEST_CASE("the auxiliary loss of a recomputed MoE layer keeps the recorded bytes through the step") {
+  const std::string job =
+      "param_groups: decay, zero_stage: 1, seq_len: 128, ep: 2, moe: {num_experts: 8, top_k: 2, every: 2}, recompute: ";
+  const Bytes kept = usage_of(job + "full").tensor_bytes.at_rest - usage_of(job + "none").tensor_bytes.at_rest;
+  CHECK(kept == Approx(1'558'788).epsilon(0.005));
+  CHECK(usage_of(job + "full").tensor_bytes.forward == Approx(100'388'184).epsilon(0.001));
+}
+
 TEST_CASE("hpZ gathers over all ranks only once in a step") {
   const auto messages = messages_in_passes(
       "zero_stage: 3, gpus: 4, grad_accum: 3, deepspeed: {zero_optimization: {zero_hpz_partition_size: 2}}");
@@ -160,7 +176,7 @@ TEST_CASE("a rank that holds only padding of a tensor has no master of it, but j
   CHECK(first.collectives.size() == last.collectives.size());
 }
 
-TEST_CASE("the heaviest rank is the one that simulating every rank finds") {
+TEST_CASE("a few ranks give the peak that simulating every rank finds") {
   const Scenario scenario = written_scenario({kRecordedJob, "zero_stage: 2, gpus: 7"});
   const auto highest_peak = [&](RankDetail detail) {
     Bytes peak = 0;
@@ -169,7 +185,7 @@ TEST_CASE("the heaviest rank is the one that simulating every rank finds") {
     }
     return peak;
   };
-  CHECK(highest_peak(RankDetail::heaviest) == highest_peak(RankDetail::every_rank));
+  CHECK(highest_peak(RankDetail::representative) == highest_peak(RankDetail::every_rank));
 }
 
 TEST_CASE("offload puts 18 bytes an element on the host") {

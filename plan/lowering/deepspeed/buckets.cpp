@@ -1,13 +1,19 @@
 #include "plan/lowering/deepspeed/buckets.hpp"
 
 #include <algorithm>
+#include <map>
 
 namespace rankcast::zero {
 
-GradientBuckets::GradientBuckets(Engine& engine, const std::vector<FlatPartition>& partitions, Receiver receiver)
+GradientBuckets::GradientBuckets(Engine& engine, const std::vector<FlatPartition>& partitions, Ownership ownership,
+                                 const Round& round, Receiver receiver)
     : engine_(engine),
       partitions_(partitions),
+      ownership_(ownership),
+      round_(round),
       receiver_(std::move(receiver)),
+      dense_owner_(engine.lowering.placement.index(GroupRole::data)),
+      expert_owner_(engine.lowering.placement.index(GroupRole::expert_data)),
       stream_(engine.scenario.overlap_comm && !engine.pipelined() ? Stream::reduce : Stream::compute),
       contiguous_(has_contiguous_gradients(engine)),
       positions_(engine.parameters.size()) {
@@ -16,7 +22,6 @@ GradientBuckets::GradientBuckets(Engine& engine, const std::vector<FlatPartition
     for (std::size_t index = 0; index < group.members.size(); ++index) {
       positions_[group.members[index]] = {partition, group.offsets[index]};
     }
-    for (const OwnedPiece& piece : partitions[partition].pieces) positions_[piece.parameter].piece = piece;
   }
   const int buffer_count = !contiguous_ ? 0 : overlapped() ? 2 : 1;
   for (int index = 0; index < buffer_count; ++index) {
@@ -54,7 +59,7 @@ std::vector<GradientBuckets::Message> GradientBuckets::cut_into_messages() const
     const Count size = partition.group.partition;
     const Count elements = gradient.values.elements.scale;
     for (Count done = 0; done < elements;) {
-      const Count owner = by_owner ? (position.offset + done) / size : partition.owner;
+      const Count owner = by_owner ? (position.offset + done) / size : owner_in(partition.group);
       const Count end = by_owner ? std::min(elements, (owner + 1) * size - position.offset) : elements;
       const Operand run = gradient.values.slice(done, end - done);
       done = end;
@@ -70,7 +75,7 @@ std::vector<GradientBuckets::Message> GradientBuckets::cut_into_messages() const
       if (message->last_owner == owner && follows(message->runs.back().values, run)) {
         message->runs.back().values.elements.scale += run.elements.scale;
       } else {
-        message->runs.push_back({run, owner == partition.owner});
+        message->runs.push_back({run, owner == owner_in(partition.group)});
       }
       message->last_owner = owner;
     }
@@ -78,8 +83,54 @@ std::vector<GradientBuckets::Message> GradientBuckets::cut_into_messages() const
   return messages;
 }
 
+OwnedPiece GradientBuckets::piece_of(const Waiting& gradient, Count owner) const {
+  const Position& position = positions_[gradient.parameter];
+  const Count size = partitions_[position.partition].group.partition;
+  const Count first = std::max(position.offset, owner * size);
+  const Count end = std::min(position.offset + gradient.values.elements.scale, (owner + 1) * size);
+  return {gradient.parameter, first - position.offset, std::max<Count>(end - first, 0), first - owner * size};
+}
+
+/// Roughly, as bytes copied to or from the host. It only ranks the owners of a bucket.
+Count GradientBuckets::effort_for(const Waiting& gradient, Count owner) const {
+  const Count launches = ownership_ == Ownership::most_tensors ? kGiB : 4 * kMiB;
+  const Count owned = piece_of(gradient, owner).elements;
+  if (owned == 0) return 0;
+  const Count whole = gradient.values.elements.scale;
+  const Count accumulation = round_.first && round_.last ? 0 : round_.first ? 2 * whole : 4 * whole;
+  const Count scan_and_send = engine_.offloads_optimizer() && round_.last ? whole + 4 * owned : 0;
+  return launches + (engine_.offloads_optimizer() ? accumulation + scan_and_send : whole);
+}
+
+void GradientBuckets::take_busiest_owner() {
+  std::map<Count, Count> dense, experts;  // efforts by owner
+  for (const Waiting& gradient : waiting_) {
+    const Position& position = positions_[gradient.parameter];
+    const FlatGroup& group = partitions_[position.partition].group;
+    const Count last = (position.offset + gradient.values.elements.scale - 1) / group.partition;
+    for (Count owner = position.offset / group.partition; owner <= last; ++owner) {
+      (group.expert ? experts : dense)[owner] += effort_for(gradient, owner);
+    }
+  }
+  Count most = 0;
+  const auto consider = [&](Count effort, Count dense_owner, Count expert_owner) {
+    if (effort <= most) return;
+    most = effort;
+    dense_owner_ = dense_owner;
+    expert_owner_ = expert_owner;
+  };
+  const Group ranks = engine_.lowering.placement.group(GroupRole::data);
+  for (const auto& [owner, effort] : experts) consider(effort, ranks.size, owner);  // a rank without a dense part
+  for (const auto& [owner, effort] : dense) {
+    const Count expert_owner =
+        Placement(engine_.scenario, ranks.member(static_cast<Rank>(owner))).index(GroupRole::expert_data);
+    consider(effort + experts[expert_owner], owner, expert_owner);
+  }
+}
+
 void GradientBuckets::flush() {
   if (waiting_.empty()) return;
+  if (ownership_ != Ownership::own) take_busiest_owner();
   ProgramBuilder& builder = engine_.builder;
   // Compute waits for the previous bucket, so only one reduction ever overlaps it.
   builder.wait_stream(stream_, Stream::compute);
@@ -131,9 +182,8 @@ void GradientBuckets::hand_over(const Waiting& gradient, Count owners) {
   const auto scope = engine_.builder.within(engine_.parameters[gradient.parameter].module);
   Afterwards afterwards =
       engine_.scenario.zero_stage == 1 ? Afterwards::release_after_backward : Afterwards::release_now;
-  if (position.piece.elements > 0) {
-    afterwards = receiver_({position.partition, position.piece, gradient.values, owners});
-  }
+  const OwnedPiece piece = piece_of(gradient, owner_in(partitions_[position.partition].group));
+  if (piece.elements > 0) afterwards = receiver_({position.partition, piece, gradient.values, owners});
   if (gradient.in_bucket) return;
   if (afterwards == Afterwards::release_after_backward) lingering_.push_back(gradient.values);
   if (afterwards == Afterwards::release_now)

@@ -10,6 +10,16 @@
 
 namespace rankcast::zero {
 
+/// A reduction's place among those of a step. Stage 1 has only one.
+struct Round {
+  bool first = true;
+  bool last = true;
+};
+
+/// Whose part of each bucket a program receives: its rank's, or that of the owner with the most bytes to move
+/// or the most tensors to launch kernels for.
+enum class Ownership : std::uint8_t { own, most_bytes, most_tensors };
+
 /// A gradient after its reduction. Only the elements of `piece` hold the mean over ranks.
 struct ReducedGradient {
   std::size_t partition = 0;
@@ -28,7 +38,9 @@ class GradientBuckets {
   /// Receives each gradient that touches this rank's partitions, on the stream of its reduction.
   using Receiver = std::function<Afterwards(const ReducedGradient&)>;
 
-  GradientBuckets(Engine& engine, const std::vector<FlatPartition>& partitions, Receiver receiver);
+  /// `round` is kept up to date by the caller.
+  GradientBuckets(Engine& engine, const std::vector<FlatPartition>& partitions, Ownership ownership, const Round& round,
+                  Receiver receiver);
 
   [[nodiscard]] bool overlapped() const { return stream_ != Stream::compute; }
   void allocate();
@@ -42,7 +54,6 @@ class GradientBuckets {
   struct Position {
     std::size_t partition = 0;
     Count offset = 0;  // in the flat group
-    OwnedPiece piece;  // without elements where the rank owns none
   };
   struct Waiting {
     LocalId parameter = kNone;
@@ -58,13 +69,21 @@ class GradientBuckets {
   };
 
   void flush();
+  /// Without elements where `owner` has none of the gradient.
+  [[nodiscard]] OwnedPiece piece_of(const Waiting& gradient, Count owner) const;
+  [[nodiscard]] Count effort_for(const Waiting& gradient, Count owner) const;
+  void take_busiest_owner();
+  [[nodiscard]] Count owner_in(const FlatGroup& group) const { return group.expert ? expert_owner_ : dense_owner_; }
   [[nodiscard]] std::vector<Message> cut_into_messages() const;
   [[nodiscard]] Count owners_on_node() const;
   void hand_over(const Waiting& gradient, Count owners);
 
   Engine& engine_;
   const std::vector<FlatPartition>& partitions_;
+  Ownership ownership_;
+  const Round& round_;
   Receiver receiver_;
+  Count dense_owner_, expert_owner_;  // whose parts this program receives
   Stream stream_;
   bool contiguous_;
   std::vector<Position> positions_;  // by parameter

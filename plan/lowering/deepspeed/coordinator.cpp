@@ -120,7 +120,8 @@ class Coordinator {
     launch_chosen();
     for (const LocalId id : needed) {
       await(id);
-      if (forward && hooks_.saved_as_view(id)) states_[id].viewed = true;
+      // DPO's pass without adapters gathers the same weights again, and saves nothing.
+      if (forward && hooks_.saved_as_view(id) && !states_[id].saved) states_[id].viewed = true;
     }
     if (std::exchange(compute_must_join_, false)) emit(Action::join);
     while (next_use_ < trace_.uses.size() && trace_.uses[next_use_].step <= step_) ++next_use_;

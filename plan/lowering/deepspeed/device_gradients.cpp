@@ -43,6 +43,10 @@ Afterwards DeviceGradients::receive(const ReducedGradient& gradient, Round round
   ProgramBuilder& builder = engine_.builder;
   const Store& store = round.first ? total_ : latest_;
   const Operand& place = store.whole[gradient.piece.parameter];
+  if (!place) {  // the pacer has only the work of another rank's copy
+    builder.copy(gradient.whole, gradient.whole);
+    return Afterwards::release_now;
+  }
   if (!store.shared) {
     builder.rename(gradient.whole, place);
     return Afterwards::taken_over;

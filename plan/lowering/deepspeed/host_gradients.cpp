@@ -7,7 +7,6 @@ namespace rankcast::zero {
 HostGradients::HostGradients(Engine& engine, const std::vector<FlatPartition>& partitions, GradientNorm& norm)
     : engine_(engine), partitions_(partitions), norm_(norm), accumulators_(engine.parameters.size()) {
   const NumberTypes& types = engine.types;
-  const bool accumulates = engine.scenario.zero_stage == 2 && engine.scenario.grad_accum > 1;
   Count largest = 1;
   for (const FlatPartition& partition : partitions) {
     const Count elements = partition.group.partition;
@@ -15,18 +14,15 @@ HostGradients::HostGradients(Engine& engine, const std::vector<FlatPartition>& p
     gradients_.push_back(create_on_host("partition's fp32 gradient", types.master, elements, Category::gradients));
     engine.clear(gradients_.back());
     for (const LocalId id : partition.group.members) largest = std::max(largest, engine.parameters[id].elements);
-    if (!accumulates) continue;
+    if (!accumulates_on_host(engine.scenario)) continue;
     for (const OwnedPiece& piece : partition.pieces) {
       const LocalParameter& parameter = engine.parameters[piece.parameter];
       const auto scope = engine.builder.within(parameter.module);
-      // A 16-bit master's gradient doubles as the accumulator.
       accumulators_[piece.parameter] =
-          types.master == DType::fp32
-              ? create_on_host("accumulated gradient", types.weights, parameter.elements, Category::gradients)
-              : gradients_.back().slice(piece.position, piece.elements);
+          create_on_host("accumulated gradient", types.weights, parameter.elements, Category::gradients);
     }
   }
-  create_on_host("offload scratch", types.weights, largest, Category::buckets);
+  host_scratch_ = create_on_host("offload scratch", types.weights, largest, Category::buckets);
   scratch_ = engine.builder.allocate("offload scratch", types.weights, largest, Category::buckets);
 }
 
@@ -43,10 +39,18 @@ Afterwards HostGradients::receive(const ReducedGradient& gradient, Round round) 
   return Afterwards::release_now;
 }
 
+Operand HostGradients::sum_of(const ReducedGradient& gradient) const {
+  const OwnedPiece& piece = gradient.piece;
+  if (!accumulates_on_host(engine_.scenario))
+    return gradients_[gradient.partition].slice(piece.position, piece.elements);
+  if (const Operand& own = accumulators_[piece.parameter]) return own;
+  return host_scratch_.slice(0, gradient.whole.elements.scale);  // the pacer has only the work of another rank's sum
+}
+
 /// The sum lives on the host, but is added to on the device.
 void HostGradients::accumulate(const ReducedGradient& gradient, Round round) {
   ProgramBuilder& builder = engine_.builder;
-  const Operand& sum = accumulators_[gradient.piece.parameter];
+  const Operand sum = sum_of(gradient);
   const Operand values = sum.elements == gradient.whole.elements ? gradient.whole : gradient.owned();
   if (!round.first) {
     const Operand earlier = scratch_.slice(0, sum.elements.scale);

@@ -9,11 +9,11 @@
 
 namespace rankcast::zero {
 
-/// A reduction's place among those of a step. Stage 1 has only one.
-struct Round {
-  bool first = true;
-  bool last = true;
-};
+/// Whether offload sums micro-batches in host tensors of their own, one for each gradient that touches a partition.
+/// A 16-bit master's gradient doubles as the sum.
+inline bool accumulates_on_host(const Scenario& scenario) {
+  return scenario.zero_stage == 2 && scenario.grad_accum > 1 && number_types(scenario).master == DType::fp32;
+}
 
 inline bool scans_for_overflow(const Engine& engine) {
   return engine.types.weights == DType::fp16 ||
@@ -60,6 +60,7 @@ class HostGradients {
 
  private:
   Operand create_on_host(const char* name, DType dtype, Count elements, Category category);
+  [[nodiscard]] Operand sum_of(const ReducedGradient& gradient) const;
   void accumulate(const ReducedGradient& gradient, Round round);
   void send_for_step(const ReducedGradient& gradient);
 
@@ -67,6 +68,7 @@ class HostGradients {
   const std::vector<FlatPartition>& partitions_;
   GradientNorm& norm_;
   Operand scratch_;                          // on the device, as large as the largest parameter
+  Operand host_scratch_;                     // the same on the host
   std::vector<Operand> gradients_, staged_;  // by partition
   std::vector<Operand> accumulators_;        // by parameter
 };

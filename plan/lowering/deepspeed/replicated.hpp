@@ -1,6 +1,7 @@
 // The optimizer classes of DeepSpeed that keep whole weights on every rank; each composes one rank's program.
 #pragma once
 
+#include "plan/lowering/deepspeed/buckets.hpp"
 #include "plan/lowering/deepspeed/engine.hpp"
 #include "plan/lowering/deepspeed/parameter_groups.hpp"
 
@@ -11,7 +12,7 @@ Program lower_per_tensor_optimizer(Engine& engine);
 Program lower_fp16_optimizer(Engine& engine);
 Program lower_bf16_optimizer(Engine& engine);
 /// DeepSpeedZeroOptimizer: stages 1 and 2.
-Program lower_zero_optimizer(Engine& engine);
+Program lower_zero_optimizer(Engine& engine, Ownership ownership);
 
 inline Partitioning zero_partitioning(const DeepSpeedConfig& config) {
   return config.round_robin_gradients ? Partitioning::round_robin : Partitioning::in_order;

@@ -31,6 +31,10 @@ class ReplicatedWeights {
   void load();
   /// Makes each group's weights views of one tensor, and copies this rank's partition to a master in `master_tier`.
   void flatten(Partitioning partitioning, Tier master_tier);
+  /// Leaves the partitions without pieces of parameters, as those of padding are.
+  void disown_pieces() {
+    for (FlatPartition& partition : partitions_) partition.pieces.clear();
+  }
   /// One all-gather for each group, in place.
   void gather_updated();
   void save();

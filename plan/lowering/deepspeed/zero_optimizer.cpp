@@ -13,7 +13,8 @@ namespace {
 template <class OwnedGradients>
 class ZeroOptimizerPolicy {
  public:
-  explicit ZeroOptimizerPolicy(Engine& engine) : engine_(engine), weights_(engine), norm_(engine) {
+  ZeroOptimizerPolicy(Engine& engine, Ownership ownership)
+      : engine_(engine), ownership_(ownership), weights_(engine), norm_(engine) {
     if (engine.scenario.zero_stage == 1) local_.emplace(engine.lowering, engine.types.accumulation);
   }
 
@@ -25,9 +26,10 @@ class ZeroOptimizerPolicy {
   void start() {
     weights_.flatten(zero_partitioning(engine_.config),
                      engine_.offloads_optimizer() ? engine_.offload_tier() : Tier::device);
+    if (ownership_ != Ownership::own) weights_.disown_pieces();
     norm_.start(std::vector(weights_.partitions().size(), GroupRole::data));
     owned_.emplace(engine_, weights_.partitions(), norm_);
-    buckets_.emplace(engine_, weights_.partitions(),
+    buckets_.emplace(engine_, weights_.partitions(), ownership_, round_,
                      [this](const ReducedGradient& gradient) { return owned_->receive(gradient, round_); });
   }
 
@@ -102,6 +104,7 @@ class ZeroOptimizerPolicy {
   }
 
   Engine& engine_;
+  Ownership ownership_;
   ReplicatedWeights weights_;
   GradientNorm norm_;
   std::optional<WholeGradients> local_;  // stage 1
@@ -112,16 +115,16 @@ class ZeroOptimizerPolicy {
 };
 
 template <class OwnedGradients>
-Program compose_zero_optimizer(Engine& engine) {
-  ZeroOptimizerPolicy<OwnedGradients> policy(engine);
+Program compose_zero_optimizer(Engine& engine, Ownership ownership) {
+  ZeroOptimizerPolicy<OwnedGradients> policy(engine, ownership);
   return compose(engine.lowering, policy);
 }
 
 }  // namespace
 
-Program lower_zero_optimizer(Engine& engine) {
-  return engine.offloads_optimizer() ? compose_zero_optimizer<HostGradients>(engine)
-                                     : compose_zero_optimizer<DeviceGradients>(engine);
+Program lower_zero_optimizer(Engine& engine, Ownership ownership) {
+  return engine.offloads_optimizer() ? compose_zero_optimizer<HostGradients>(engine, ownership)
+                                     : compose_zero_optimizer<DeviceGradients>(engine, ownership);
 }
 
 }  // namespace rankcast::zero
