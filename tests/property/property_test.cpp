@@ -2,7 +2,6 @@
 // scenario as a file that `rankcast simulate` takes.
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <numeric>
 #include <ranges>
 
@@ -14,6 +13,7 @@
 #include "simulator/simulate.hpp"
 #include "support/catch.hpp"
 #include "support/random_scenario.hpp"
+#include "support/seeds.hpp"
 
 namespace rankcast {
 namespace {
@@ -27,8 +27,7 @@ struct Trial {
 /// Scenarios that the lowering refuses by name are passed over, but most must get through.
 template <class Property>
 void for_random_plans(const Trial& trial, Property&& property) {
-  const char* wanted = std::getenv("RANKCAST_SEEDS");
-  const int seeds = wanted == nullptr ? trial.seeds : std::stoi(wanted);
+  const int seeds = testing::seed_count(trial.seeds);
   int refused = 0;
   for (int seed = 0; seed < seeds; ++seed) {
     const testing::RandomScenario drawn = testing::ScenarioDice(seed, trial.native).roll();
@@ -80,12 +79,6 @@ std::string figures_of(const RankPrediction& rank) {
 }
 
 double ratio_of(Nanoseconds one, Nanoseconds other) { return static_cast<double>(one) / static_cast<double>(other); }
-
-/// FSDP1 loads whichever tensors a rank's part of a flat buffer cuts, so its ranks differ on the device until then.
-bool alike(std::span<const PhaseMemory> one, std::span<const PhaseMemory> other, Framework framework) {
-  const std::size_t first = framework == Framework::fsdp1 ? 1 : 0;
-  return one[0].host == other[0].host && std::ranges::equal(one.subspan(first), other.subspan(first));
-}
 
 TEST_CASE("every rank's program passes the checker, so nothing leaks, races or deadlocks") {
   for_random_plans({200, RankDetail::every_rank}, expect_sound);
@@ -184,7 +177,7 @@ TEST_CASE("one rank for each class gives what every rank gives") {
     for (Rank rank = 0; rank < scenario.gpus; ++rank) {
       const RankPrediction& one = entry_of(by_class, rank);
       const RankPrediction& other = entry_of(by_rank, rank);
-      if (one.usage == other.usage && alike(one.phases, other.phases, scenario.framework)) continue;
+      if (one.usage == other.usage && one.phases == other.phases) continue;
       FAIL_CHECK("rank " << rank << " has " << figures_of(other) << " but its class has " << figures_of(one));
       break;
     }

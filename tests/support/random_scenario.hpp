@@ -127,7 +127,11 @@ class ScenarioDice {
     maybe(4, "pin_memory", {false});
     maybe(5, "zero_init", {false});
     keys_["nvme_path"] = ".";
-    if (framework_ != "deepspeed") return;
+    if (framework_ != "deepspeed") {
+      maybe(3, "no_sync", {true});
+      maybe(6, "fsdp_wrap", {"none"});
+      return;
+    }
 
     Value& zero = keys_["deepspeed"]["zero_optimization"] = Value::object();
     maybe(zero, 1, "reduce_bucket_size", {1'000, 20'000, 1'000'000});
