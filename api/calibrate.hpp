@@ -26,6 +26,11 @@ struct CalibrationRequest {
 
   std::vector<std::string> run_files;  // nor with these: measured training runs
 
+  std::string from_samples;  // nor with this: a file that `samples` named
+
+  Runtime runtime = Runtime::native;   // whose kernels are timed
+  std::string python;                  // that has PyTorch; empty: the user's usual one
+  std::string samples;                 // a file to keep the raw samples in
   std::optional<BackendKind> backend;  // default: CUDA where there is a GPU
   Count gpus = 0;                      // 0: all that the machine or the launcher has
   bool quick = false;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "api/run.hpp"
+#include "api/torch_worker.hpp"
 #include "api/validate_compare.hpp"
 
 namespace rankcast {
@@ -19,9 +20,18 @@ struct ValidationRequest {
   bool offload_benchmark = false;
   bool quick = false;  // a few scenarios of the suite
   WorkerOptions workers;
+  std::optional<TorchOptions> torch;  // if set, the user's PyTorch trains, and not the executor
+  double seconds = 0;                 // with it, no job is started after this long; 0: no limit
   Count steps = 7;
   Count repeats = 3;
   double tolerance = 0.1;
+};
+
+/// A job of PyTorch's that gave no measurement. The others go on.
+struct JobNotRun {
+  std::string name, reason;
+  bool failed = false;  // otherwise it was skipped, for want of a library or of time
+  std::string details;  // what its ranks printed last
 };
 
 struct Validation {
@@ -32,11 +42,16 @@ struct Validation {
   bool offload_benchmark = false;
   std::optional<Shortage> shortage;  // of the scenario named next, which ended the validation
   std::string too_large;
+  std::vector<JobNotRun> not_run;
   std::vector<std::string> warnings;
 
   /// Over the scenarios whose step time was measured.
   [[nodiscard]] std::optional<double> median_time_error() const;
+  /// Of allocated bytes, or on a CPU of tensor bytes, over the scenarios where PyTorch has counted them.
+  [[nodiscard]] std::optional<double> median_allocated_error() const;
   [[nodiscard]] double median_noise() const;
+  [[nodiscard]] bool any_failed() const;
+  [[nodiscard]] bool ran_out_of_memory() const;
   [[nodiscard]] bool passed() const;
 };
 

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
+#include <utility>
 
 #include <fmt/core.h>
 
 #include "api/simulate.hpp"
 #include "api/value_or_null.hpp"
 #include "calibrate/statistics.hpp"
+#include "model/machine.hpp"
 #include "plan/lower.hpp"
 
 namespace rankcast {
@@ -106,9 +109,19 @@ void compare_ranks(RunComparison& comparison, const Value& predicted, const Valu
     for (const char* key : {"tensor_bytes", "tier_peak_bytes", "collectives"}) {
       pair_numbers(rank.counted, key, expected.at(key), measured.at(key));
     }
-    for (const std::string level : {"allocated_bytes", "reserved_bytes", "device_bytes"}) {
-      pair_numbers(rank.memory, "peak_" + level, expected.at("phases").at("steady_step").at(level),
-                   measured.at("peak_" + level));
+    const Value& step = expected.at("phases").at("steady_step");
+    for (const std::string level : {"tensor_bytes", "allocated_bytes", "reserved_bytes", "device_bytes"}) {
+      pair_numbers(rank.memory, "peak_" + level, step.at(level), measured.at("peak_" + level));
+    }
+    // A CPU's count of tensors also holds those that a GPU would offload.
+    if (measured.at("peak_tensor_bytes").is_number() && measured.at("peak_allocated_bytes").is_null()) {
+      for (const char* tier : {"pageable", "pinned", "locked"}) {
+        rank.memory.front().predicted += expected.at("tier_peak_bytes").at(tier).as_real();
+      }
+    }
+    if (const Value* pinned = measured.find("peak_pinned_bytes")) {
+      pair_numbers(rank.host, "peak_host_bytes", step.at("host_bytes"), measured.at("peak_process_bytes"));
+      pair_numbers(rank.host, "peak_pinned_bytes", step.at("pinned_bytes"), *pinned);
     }
     comparison.ranks.push_back(rank);
   }
@@ -127,6 +140,30 @@ std::vector<RecordedCounts> counts_in(const Value& run, Count ranks) {
     }
   }
   return by_rank;
+}
+
+/// The job as one rank has it on PyTorch's fake process group: no peers, no NCCL, and links that take no time.
+ResolvedScenario without_peers(ResolvedScenario resolved) {
+  constexpr double kAsGoodAsEndless = 1e6;
+  Machine machine = *resolved.scenario.machine;
+  for (FabricCurve* curve : {&machine.gpu_link.curve, &machine.network.curve, &machine.host_link.curve}) {
+    *curve = {.launch_us = 0, .hop_us = 0, .bulk_launch_us = 0, .bulk_hop_us = 0, .efficiency = kAsGoodAsEndless};
+  }
+  machine.host_link.node_gb_per_s = kAsGoodAsEndless;
+  machine.device.communicator_mib = machine.device.peer_mib = machine.device.speed_spread = 0;
+  resolved.scenario.machine = std::make_shared<const Machine>(std::move(machine));
+  return resolved;
+}
+
+template <class Wanted>
+std::optional<double> worst_memory_error(const std::vector<ComparedRank>& ranks, Wanted wanted) {
+  std::optional<double> worst;
+  for (const ComparedRank& rank : ranks) {
+    for (const ComparedFigure& figure : rank.memory) {
+      if (wanted(figure.name) && (!worst || std::abs(figure.error()) > std::abs(*worst))) worst = figure.error();
+    }
+  }
+  return worst;
 }
 
 Value figure_value(const ComparedFigure& figure) {
@@ -150,20 +187,24 @@ std::optional<bool> RunComparison::counts_exact() const {
 }
 
 std::optional<double> RunComparison::memory_error() const {
-  std::optional<double> worst;
-  for (const ComparedRank& rank : ranks) {
-    for (const ComparedFigure& figure : rank.memory) {
-      if (!worst || std::abs(figure.error()) > std::abs(*worst)) worst = figure.error();
-    }
+  return worst_memory_error(ranks, [](const std::string& /*name*/) { return true; });
+}
+
+std::optional<double> RunComparison::allocated_error() const {
+  for (const char* level : {"peak_allocated_bytes", "peak_tensor_bytes"}) {
+    if (const auto error = worst_memory_error(ranks, [&](const std::string& key) { return key == level; }))
+      return error;
   }
-  return worst;
+  return std::nullopt;
 }
 
 RunComparison compare_with_runs(const MeasuredScenario& measured) {
-  const Simulation simulation = simulate(measured.resolved);
+  const bool fake_group = measured.runs.front().at("fake_group") == Value(true);
+  const Simulation simulation = simulate(fake_group ? without_peers(measured.resolved) : measured.resolved);
   const Scenario& scenario = simulation.scenario();
   Value predicted = to_value(simulation);
-  RunComparison comparison{measured.name, simulation.resolved, simulation.fits()};
+  RunComparison comparison{measured.name, simulation.resolved, simulation.fits(), fake_group};
+  if (simulation.uncertainty.verdict == Verdict::unknown) comparison.predicted_to_fit.reset();
   compare_step_time(comparison, predicted, measured.runs);
   compare_times(comparison, entry_of_rank(predicted, 0), measured.runs);
 
@@ -179,11 +220,14 @@ RunComparison compare_with_runs(const MeasuredScenario& measured) {
 Value to_value(const RunComparison& comparison) {
   Value ranks = Value::list();
   for (const ComparedRank& rank : comparison.ranks) {
-    ranks.push_back(Value::object(
-        {{"rank", rank.rank}, {"counted", figures_value(rank.counted)}, {"memory", figures_value(rank.memory)}}));
+    ranks.push_back(Value::object({{"rank", rank.rank},
+                                   {"counted", figures_value(rank.counted)},
+                                   {"memory", figures_value(rank.memory)},
+                                   {"host_memory", figures_value(rank.host)}}));
   }
   return Value::object({{"name", comparison.name},
-                        {"predicted_to_fit", comparison.predicted_to_fit},
+                        {"predicted_to_fit", value_or_null(comparison.predicted_to_fit)},
+                        {"fake_group", comparison.fake_group},
                         {"step_time_s", comparison.step_time ? figure_value(*comparison.step_time) : Value()},
                         {"noise", comparison.noise},
                         {"step_times_s", Value::list_of(comparison.step_seconds)},
@@ -191,6 +235,7 @@ Value to_value(const RunComparison& comparison) {
                         {"operations_s", figures_value(comparison.operations)},
                         {"memory_exact", value_or_null(comparison.counts_exact())},
                         {"memory_error", value_or_null(comparison.memory_error())},
+                        {"allocated_error", value_or_null(comparison.allocated_error())},
                         {"ranks", ranks},
                         {"scenario", to_value(comparison.resolved.scenario)},
                         {"assumptions", Value::list_of(comparison.resolved.assumptions)},

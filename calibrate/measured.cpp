@@ -3,8 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <stdexcept>
+#include <tuple>
 #include <utility>
 
+#include <fmt/core.h>
+
+#include "calibrate/host_costs.hpp"
 #include "calibrate/probe_list.hpp"
 #include "calibrate/statistics.hpp"
 #include "model/machine_profile.hpp"
@@ -12,23 +17,18 @@
 namespace rankcast {
 namespace {
 
-constexpr const char* kOwnSource = "rankcast calibrate";
+constexpr Count kMostSampledRanks = 1 << 20;
 
-/// The repeats of one probe in all runs of one shape.
-struct ProbeTiming {
-  const Probe* probe = nullptr;
-  JobShape shape;
-  std::vector<double> seconds;
+double typical_seconds(const ProbeTiming& timing) { return sample_median(timing.seconds); }
 
-  [[nodiscard]] double median() const { return sample_median(seconds); }
-};
+Runtime runtime_of(const ProbeRun& run) { return run.probes.empty() ? Runtime::native : run.probes.front().runtime; }
 
 std::vector<ProbeTiming> timings_of(std::span<const ProbeRun> runs) {
-  std::map<std::pair<Rank, std::size_t>, ProbeTiming> pooled;
+  std::map<std::tuple<Runtime, Rank, std::size_t>, ProbeTiming> pooled;
   for (const ProbeRun& run : runs) {
     for (std::size_t index = 0; index < run.probes.size(); ++index) {
       if (run.seconds[index].empty()) continue;
-      ProbeTiming& timing = pooled[{run.shape.ranks, index}];
+      ProbeTiming& timing = pooled[{run.probes[index].runtime, run.shape.ranks, index}];
       timing.probe = &run.probes[index];
       timing.shape = run.shape;
       timing.seconds.insert(timing.seconds.end(), run.seconds[index].begin(), run.seconds[index].end());
@@ -43,18 +43,32 @@ std::vector<ProbeTiming> timings_of(std::span<const ProbeRun> runs) {
 KernelWork kernel_work_of(const Probe& probe) {
   const ProbeKernel launched = kernel_of(probe);
   const std::vector<Operand> operands(launched.operands.begin(), launched.operands.end());
-  return work_of(launched.kernel, operands, {}, Runtime::native);
+  return work_of(launched.kernel, operands, {}, probe.runtime);
+}
+
+/// Gives attention to the curve that prices it on this machine. False where the machine has no curve for its kernel.
+bool settle_family(Work& work, const Probe& probe, const Machine& machine) {
+  if (probe.kind != ProbeKind::attention || probe.runtime == Runtime::native) return true;
+  AttentionFamily& family = std::get<AttentionWork>(std::get<KernelWork>(work)).family;
+  if (probe.attention == AttentionKind::sdpa && probe.dtype != DType::fp32 && machine.device.tuned_sdpa > 0) {
+    family = AttentionFamily::tuned;
+  }
+  return family != AttentionFamily::tuned || machine.device.tuned_attention > 0;
 }
 
 std::vector<Sample> samples_of(const std::vector<ProbeTiming>& timings, const Machine& machine) {
   std::vector<Sample> samples;
   for (const ProbeTiming& timing : timings) {
     const Probe& probe = *timing.probe;
-    const std::optional<Work> work = work_of(probe, timing.shape);
-    if (!work || part_of(probe) == Part::overlap) continue;
+    std::optional<Work> work = work_of(probe, timing.shape);
+    if (!work || part_of(probe) == Part::overlap || !settle_family(*work, probe, machine)) continue;
     const bool burst = !machine.device.is_cpu && probe.kind != ProbeKind::sustained_product;
-    samples.push_back(
-        {{*work}, timing.median(), timing.shape.per_node, relative_spread(timing.seconds), burst, kOwnSource});
+    samples.push_back({{*work},
+                       typical_seconds(timing),
+                       timing.shape.per_node,
+                       relative_spread(timing.seconds),
+                       burst,
+                       calibration_source(probe.runtime)});
   }
   return samples;
 }
@@ -67,7 +81,7 @@ void add_slowdown(const std::vector<ProbeTiming>& timings, ProbeKind alone, Prob
     for (const ProbeTiming& apart : timings) {
       const bool pair = together.probe->kind == beside && apart.probe->kind == alone &&
                         part_of(*apart.probe) == Part::overlap && apart.probe->rows == together.probe->rows;
-      if (pair) slowdown = std::max(1.0, together.median() / apart.median());
+      if (pair) slowdown = std::max(1.0, typical_seconds(together) / typical_seconds(apart));
     }
   }
   if (slowdown) findings.facts.push_back({key, *slowdown, Part::overlap});
@@ -86,6 +100,15 @@ void add_cpu_peak(const std::vector<Sample>& samples, const Machine& machine, Im
     findings.facts.push_back({"device.fp32_tflops", std::max(best / 1e12, 1e-4), Part::matmul, Basis::derived});
 }
 
+/// Which curve prices scaled_dot_product_attention follows the backend that PyTorch was seen to choose.
+void add_attention_choice(const ProbeRun& run, ImportedLog& findings) {
+  const Value& chosen = run.system.at("backend").at("attention");
+  if (runtime_of(run) != Runtime::torch || chosen.is_null()) return;
+  const bool tuned = chosen == Value("cudnn_attention");
+  findings.facts.push_back({"device.tuned_sdpa", tuned ? 1.0 : 0.0, Part::attention});
+  if (tuned) findings.facts.push_back({"device.tuned_attention", 1, Part::attention});
+}
+
 ImportedLog system_findings(const ProbeRun& run, const Machine& machine, bool own_node) {
   ImportedLog findings;
   const auto add = [&](const char* key, const char* field, double unit, double least = 0) {
@@ -101,30 +124,17 @@ ImportedLog system_findings(const ProbeRun& run, const Machine& machine, bool ow
     add("device.memory_mib", "host_bytes", static_cast<double>(kMiB * run.shape.per_node));
   } else {
     add("device.memory_mib", "device_bytes", kMiB);
-    // PyTorch loads more code into its context than a worker does.
-    add("device.context_mib", "context_bytes", kMiB, machine.device.context_mib);
+    // PyTorch loads more code into its context than the executor does.
+    add("device.context_mib", "context_bytes", kMiB,
+        runtime_of(run) == Runtime::torch ? 0 : machine.device.context_mib);
     add("device.communicator_mib", "communicator_bytes", kMiB);
     add("device.peer_mib", "peer_bytes", kMiB);
   }
   if (const Value& backend = run.system.at("backend"); backend.at("multiprocessors").is_number()) {
     findings.facts.push_back({"device.multiprocessors", backend.at("multiprocessors").as_real()});
   }
-  if (const Value& free = run.system.at("drive_bytes"); free.is_number()) {
-    findings.facts.push_back({"nvme.capacity_gib", free.as_real() / kGiB, Part::nvme});
-  }
+  add_attention_choice(run, findings);
   return findings;
-}
-
-void add_launch_costs(const std::vector<ProbeTiming>& timings, Machine& machine) {
-  Value costs = Value::object();
-  for (const ProbeTiming& timing : timings) {
-    const double microseconds = std::round(timing.median() / kMicro * 100) / 100;
-    if (timing.probe->kind == ProbeKind::launch) {
-      for (const char* key : {"launch_us", "library_launch_us"}) costs[key] = microseconds;
-    }
-    if (timing.probe->kind == ProbeKind::sync) costs["sync_us"] = microseconds;
-  }
-  merge_runtimes(machine, Value::object({{"native", costs}}), "");
 }
 
 }  // namespace
@@ -132,13 +142,38 @@ void add_launch_costs(const std::vector<ProbeTiming>& timings, Machine& machine)
 std::string_view ProbeRun::take(const Value& event) {
   if (const Value* described = event.find("system")) {
     system = *described;
-    shape = {static_cast<Rank>(system.at("ranks").as_integer()), static_cast<Rank>(system.at("per_node").as_integer())};
-    return name_of(Part::system);
+    const Count ranks = system.at("ranks").as_integer();
+    const Count per_node = system.at("per_node").as_integer();
+    const bool whole_nodes = per_node > 0 && ranks >= per_node && ranks <= kMostSampledRanks && ranks % per_node == 0;
+    if (!whole_nodes || !system.at("backend").at("device").is_text()) {
+      throw std::runtime_error("the system's ranks or device cannot be as described");
+    }
+    shape = {static_cast<Rank>(ranks), static_cast<Rank>(per_node)};
   }
+  if (event.find("error") != nullptr || event.find("lacks") != nullptr) problems.push_back(event);
+  if (event.find("probe") == nullptr) return name_of(Part::system);
   const auto index = static_cast<std::size_t>(event.at("probe").as_integer());
   if (const Value* time = event.find("seconds")) seconds.at(index).push_back(time->as_real());
   visited = std::max(visited, index + 1);
   return name_of(part_of(probes.at(index)));
+}
+
+std::vector<std::string> ProbeRun::warnings() const {
+  std::vector<std::string> texts;
+  for (const Value& warning : system.at("backend").at("warnings").items()) texts.push_back(warning.as_text());
+  std::vector<Count> series_told;
+  for (const Value& problem : problems) {
+    const std::string& reason = problem.at(problem.find("lacks") != nullptr ? "lacks" : "error").as_text();
+    if (problem.find("probe") == nullptr) {
+      texts.push_back("Measuring went on without one series of probes, which failed: " + reason);
+      continue;
+    }
+    const Probe& probe = probes.at(static_cast<std::size_t>(problem.at("probe").as_integer()));
+    if (std::ranges::count(series_told, probe.series) > 0) continue;
+    series_told.push_back(probe.series);
+    texts.push_back(fmt::format("Not measured: {}, and others like it: {}", describe_probe(probe), reason));
+  }
+  return texts;
 }
 
 std::optional<Work> work_of(const Probe& probe, JobShape shape) {
@@ -189,11 +224,19 @@ PartSet finished_parts(std::span<const ProbeRun> runs) {
   return finished;
 }
 
-void add_measurements(std::span<const ProbeRun> runs, bool own_node, ProfileUpdate& update) {
+std::vector<Fact> add_measurements(std::span<const ProbeRun> runs, bool own_node, ProfileUpdate& update) {
   Machine& machine = update.machine();
   machine.versions = runs.front().system.at("backend");
   machine.versions.erase("threads");
-  update.add(system_findings(runs.front(), machine, own_node), kOwnSource);
+  const std::string source = calibration_source(runtime_of(runs.front()));
+  update.add(system_findings(runs.front(), machine, own_node), source);
+  for (const ProbeRun& run : runs) {
+    const Value& free = run.system.at("drive_bytes");
+    if (!free.is_number()) continue;
+    update.add({.facts = {{"nvme.capacity_gib", free.as_real() / kGiB, Part::nvme}}},
+               calibration_source(Runtime::native));
+    break;
+  }
 
   const std::vector<ProbeTiming> timings = timings_of(runs);
   ImportedLog findings{.samples = samples_of(timings, machine)};
@@ -201,8 +244,8 @@ void add_measurements(std::span<const ProbeRun> runs, bool own_node, ProfileUpda
   add_slowdown(timings, ProbeKind::product, ProbeKind::product_beside_collective, "overlap.compute_slowdown", findings);
   add_slowdown(timings, ProbeKind::collective, ProbeKind::collective_beside_product, "overlap.communication_slowdown",
                findings);
-  update.add(std::move(findings), kOwnSource);
-  if (update.covers(Part::system)) add_launch_costs(timings, machine);
+  update.add(std::move(findings), source);
+  return update.covers(Part::system) ? set_host_costs(timings, machine) : std::vector<Fact>();
 }
 
 }  // namespace rankcast

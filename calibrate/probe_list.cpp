@@ -13,6 +13,32 @@ constexpr std::array kProbedTypes{DType::bf16, DType::fp32};
 constexpr std::array kProbedLayouts{kernel::Layout::a_bt, kernel::Layout::a_b, kernel::Layout::at_b};
 constexpr std::array kBothDirections{Direction::forward, Direction::backward};
 
+/// Eager PyTorch has no single kernel for the other kinds, which price those of Liger and Transformer Engine.
+constexpr std::array kTorchStreamingKinds = [] {
+  using enum StreamingKind;
+  return std::array{pointwise,
+                    broadcast,
+                    reduction,
+                    softmax,
+                    indexed,
+                    sort,
+                    fill,
+                    copy,
+                    convert,
+                    add,
+                    strided_copy,
+                    add_bias,
+                    column_sum,
+                    embed,
+                    embed_backward,
+                    normalize,
+                    normalize_backward,
+                    gelu,
+                    gelu_backward,
+                    sum_squares,
+                    optimizer};
+}();
+
 /// Sizes that cover a range evenly on a logarithmic scale, in any number and without a grid: each axis advances by an
 /// irrational step.
 Count spread_size(int index, int axis, double least, double most, Count multiple) {
@@ -29,8 +55,16 @@ class ProbeList {
 
   void add_system() {
     add({.kind = ProbeKind::launch, .dtype = DType::fp32, .columns = 64, .streaming = StreamingKind::fill});
+    end_series();
+    add_host_cost(HostCost::library);
+    if (!torch()) add_host_cost(HostCost::allocation, {kMiB});
+    if (torch()) add_host_cost(HostCost::fsdp_hook);
+    if (torch() && choice_.cpu) return;  // where every call returns with its work done
     add({.kind = ProbeKind::sync});
     end_series();
+    if (!torch()) return;
+    for (const HostCost cost : {HostCost::collective, HostCost::transfer, HostCost::event}) add_host_cost(cost);
+    add_host_cost(HostCost::driver, {2 * kMiB, kGiB});
   }
 
   void add_products() {
@@ -52,6 +86,7 @@ class ProbeList {
       }
       end_series();
     }
+    if (torch() && !choice_.cpu) add_fp8_products(least, most);
     for (const Count edge : {32, 192}) add({ProbeKind::grouped, DType::bf16, 2, edge, edge, edge});
     for (int index = 0; index < (choice_.quick ? 9 : 18); ++index) {
       add({ProbeKind::grouped, kProbedTypes[choice_.cpu ? index % 2 : 0],
@@ -62,30 +97,46 @@ class ProbeList {
     end_series();
   }
 
-  void add_attention() {
+  void add_attention(AttentionKind kind) {
+    // cuDNN builds a kernel for each shape, which takes far longer than timing it.
+    const int shapes = !choice_.quick ? 30 : torch() && !choice_.cpu ? 9 : 14;
     for (const Direction direction : kBothDirections) {
+      const Probe small{
+          .kind = ProbeKind::attention, .columns = 2, .depth = 64, .direction = direction, .attention = kind};
       for (const Count length : {32, 128}) {
-        add({.kind = ProbeKind::attention, .rows = length, .columns = 2, .depth = 64, .direction = direction});
+        Probe probe = small;
+        probe.rows = length;
+        add(probe);
       }
-      for (int index = 0; index < (choice_.quick ? 14 : 30); ++index) {
-        Probe probe{
-            .kind = ProbeKind::attention, .dtype = kProbedTypes[choice_.cpu ? index % 2 : 0], .direction = direction};
+      for (int index = 0; index < shapes; ++index) {
+        Probe probe = small;
+        probe.dtype = kProbedTypes[choice_.cpu ? index % 2 : 0];
         probe.batch = spread_size(index, 3, 1, 3, 1);
         probe.rows = choice_.cpu ? spread_size(index, 0, 32, 1024, 16) : spread_size(index, 0, 256, 8192, 128);
         probe.columns = choice_.cpu ? spread_size(index, 1, 2, 8, 1) : spread_size(index, 1, 4, 32, 4);
         probe.depth = choice_.cpu ? spread_size(index, 2, 12, 128, 16) : spread_size(index, 2, 32, 128, 64);
         add(probe);
+        probe.dtype = DType::fp32;  // on a GPU, only PyTorch's memory-efficient kernel takes it
+        if (torch() && !choice_.cpu && kind == AttentionKind::sdpa && index % 3 == 0) add(probe);
       }
       end_series();
     }
   }
 
   void add_streaming() {
-    for (auto kind = static_cast<std::size_t>(StreamingKind::fill); kind < kStreamingKindCount; ++kind) {
-      for (const DType dtype : kProbedTypes) add_streaming_series(static_cast<StreamingKind>(kind), dtype);
+    for (std::size_t index = 0; index < kStreamingKindCount; ++index) {
+      const auto kind = static_cast<StreamingKind>(index);
+      if (torch() ? std::ranges::count(kTorchStreamingKinds, kind) == 0 : kind < StreamingKind::fill) continue;
+      const bool both_ways =
+          kind == StreamingKind::broadcast || kind == StreamingKind::softmax || kind == StreamingKind::indexed;
+      for (const DType dtype : kProbedTypes) {
+        add_streaming_series(kind, dtype, Direction::forward);
+        if (both_ways) add_streaming_series(kind, dtype, Direction::backward);
+      }
     }
     if (choice_.cpu) return;
-    for (const Count rows : {64, 1024, 4096, 16384}) {
+    // The largest is beyond a server's caches, as a rank's shard is.
+    for (const Count rows : {64, 1024, 16384, 131072}) {
       add({.kind = ProbeKind::host_adam, .dtype = DType::fp32, .rows = rows, .columns = 1024});
     }
     end_series();
@@ -152,10 +203,14 @@ class ProbeList {
   }
 
  private:
+  [[nodiscard]] bool torch() const { return choice_.runtime == Runtime::torch; }
+
   void add(const Probe& probe) {
     Probe& added = probes_.emplace_back(probe);
     added.series = series_;
-    const std::optional<Work> work = work_of(probe, {2, 2});
+    added.runtime = choice_.runtime;
+    if (probe.dtype == DType::bf16) added.dtype = choice_.narrow;
+    const std::optional<Work> work = work_of(added, {2, 2});
     added.size =
         work && probe.bytes == 0 ? size_of(Sample{{*work}}) : static_cast<double>(std::max<Bytes>(probe.bytes, 1));
   }
@@ -165,12 +220,34 @@ class ProbeList {
     ++series_;
   }
 
-  void add_streaming_series(StreamingKind kind, DType dtype) {
+  void add_host_cost(HostCost cost, std::initializer_list<Bytes> sizes = {0}) {
+    for (const Bytes bytes : sizes)
+      add({.kind = ProbeKind::launch, .columns = 8, .depth = 8, .bytes = bytes, .cost = cost});
+    end_series();
+  }
+
+  /// cuBLAS takes fp8 in one layout only.
+  void add_fp8_products(double least, double most) {
+    for (const Count edge : {32, 256}) add({.dtype = DType::fp8, .rows = edge, .columns = edge, .depth = edge});
+    for (int index = 0; index < (choice_.quick ? 18 : 45); ++index) {
+      add({ProbeKind::product, DType::fp8, 1, spread_size(index, 0, least, most, 128),
+           spread_size(index, 1, least, most, 128), spread_size(index, 2, least, most, 128)});
+    }
+    add({ProbeKind::sustained_product, DType::fp8, 1, 8192, 8192, 8192});
+    end_series();
+  }
+
+  void add_streaming_series(StreamingKind kind, DType dtype, Direction direction) {
     const Count width = choice_.cpu ? 512 : 4096;
     // The two types take turns along the sizes.
     Count rows = Count{choice_.cpu ? 4 : 2} * (dtype == DType::fp32 ? 2 : 1);
     for (; rows <= (choice_.cpu ? 2048 : 16384); rows *= choice_.cpu && !choice_.quick ? 4 : 6) {
-      add({.kind = ProbeKind::streaming, .dtype = dtype, .rows = rows, .columns = width, .streaming = kind});
+      add({.kind = ProbeKind::streaming,
+           .dtype = dtype,
+           .rows = rows,
+           .columns = width,
+           .direction = direction,
+           .streaming = kind});
     }
     end_series();
   }
@@ -205,7 +282,12 @@ std::vector<Probe> probes_for(const ProbeChoice& choice) {
   if (is_chosen(choice, Part::system)) list.add_system();
   if (is_chosen(choice, Part::copies)) list.add_copies();
   if (is_chosen(choice, Part::matmul)) list.add_products();
-  if (is_chosen(choice, Part::attention)) list.add_attention();
+  if (is_chosen(choice, Part::attention)) {
+    list.add_attention(AttentionKind::sdpa);
+    if (choice.runtime == Runtime::torch && !choice.cpu) {
+      for (const AttentionKind kind : {AttentionKind::flash, AttentionKind::flash3}) list.add_attention(kind);
+    }
+  }
   if (is_chosen(choice, Part::streaming)) list.add_streaming();
   if (is_chosen(choice, Part::collectives)) list.add_collectives();
   if (is_chosen(choice, Part::overlap)) list.add_overlap();

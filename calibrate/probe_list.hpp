@@ -13,6 +13,8 @@ struct ProbeChoice {
   bool cpu = true;  // sizes for a few cores, not for a GPU
   bool quick = false;
   bool has_drive = false;
+  Runtime runtime = Runtime::native;
+  DType narrow = DType::bf16;  // the 16-bit type
 };
 
 /// The same for the same choice. Parts follow one another, the quickest first.

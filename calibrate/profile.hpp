@@ -9,6 +9,9 @@
 
 namespace rankcast {
 
+/// The source of the figures that `calibrate` measures with this runtime's kernels.
+std::string calibration_source(Runtime runtime);
+
 class ProfileUpdate {
  public:
   /// Findings of other parts are ignored.
@@ -20,8 +23,8 @@ class ProfileUpdate {
   void state(const Fact& fact, const std::string& source);
   std::vector<CurveFit> fit();
 
-  /// rankcast cannot run PyTorch's kernels, FlashAttention or fp8 products. After fit(), this makes each of them faster
-  /// or slower by as much as a large product or a copy has turned out to be.
+  /// After fit(), makes kernels that were not run faster or slower by as much as a relative has turned out to be: fp8
+  /// matmuls and attention follow a large 16-bit matmul, and fused memory-bound kernels follow PyTorch's copy.
   void keep_ratios_of_unmeasured();
 
   [[nodiscard]] const std::vector<Fact>& facts() const { return facts_; }
@@ -29,6 +32,7 @@ class ProfileUpdate {
   [[nodiscard]] bool covers(Part part) const { return parts_[static_cast<std::size_t>(part)]; }
 
  private:
+  [[nodiscard]] bool was_fitted(const KernelWork& work) const;
   void keep_ratio(const KernelWork& unmeasured, const KernelWork& measured);
 
   Machine* machine_;
@@ -36,6 +40,7 @@ class ProfileUpdate {
   PartSet parts_;
   std::vector<Sample> samples_;
   std::vector<Fact> facts_;
+  std::vector<std::string> fitted_keys_;
 };
 
 }  // namespace rankcast

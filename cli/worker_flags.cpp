@@ -1,5 +1,8 @@
 #include "cli/worker_flags.hpp"
 
+#include "model/error.hpp"
+#include "model/suggest.hpp"
+
 namespace rankcast {
 
 std::vector<Option> with_worker_flags(const std::vector<Option>& others) {
@@ -17,6 +20,17 @@ WorkerOptions worker_options_of(const Arguments& arguments) {
   return {backend_named(arguments.text("backend").value_or("cpu")),
           static_cast<int>(arguments.count("threads", 1, kMostThreads).value_or(0)),
           arguments.number("timeout", kShortestTimeout).value_or(WorkerOptions{}.timeout_s)};
+}
+
+Option python_option() {
+  return {"python", OptionKind::path, "PROGRAM",
+          "With --runtime torch, the Python that you train with (default: that on the PATH)"};
+}
+
+Runtime measuring_runtime(const Arguments& arguments, std::string_view name) {
+  if (same_name(name, "torch")) return Runtime::torch;
+  if (!arguments.has("python")) return Runtime::native;
+  throw InputError({.key = "--python", .problem = "only PyTorch's worker uses it", .remedy = "Add --runtime torch"});
 }
 
 }  // namespace rankcast

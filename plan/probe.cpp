@@ -1,9 +1,10 @@
 #include "plan/probe.hpp"
 
 #include <stdexcept>
-#include <type_traits>
 
 #include <fmt/core.h>
+
+#include "model/machine_profile.hpp"
 
 namespace rankcast {
 namespace {
@@ -12,14 +13,7 @@ constexpr Count kProbeHeadDim = 64;
 constexpr Count kProbeExperts = 8;
 constexpr Count kProbeTopK = 2;
 constexpr Count kProbeTableRows = 2048;
-
-template <class AnyProbe, class Visit>
-void for_each_probe_field(AnyProbe& probe, Visit visit) {
-  const auto each = [&](auto&... fields) { (visit(fields), ...); };
-  each(probe.kind, probe.dtype, probe.batch, probe.rows, probe.columns, probe.depth, probe.bytes, probe.layout,
-       probe.direction, probe.streaming, probe.collective, probe.scope, probe.group_size, probe.tier, probe.alone,
-       probe.series, probe.size);
-}
+constexpr Count kProbeSortedKeys = 8;  // for each row
 
 ProbeOperand probe_input(DType dtype, Count elements) { return {{0, dtype, Access::read, 0, elements}}; }
 ProbeOperand probe_output(DType dtype, Count elements) { return {{0, dtype, Access::write, 0, elements}}; }
@@ -31,7 +25,7 @@ ProbeKernel product_probe(const Probe& probe) {
           {probe_input(probe.dtype, probe.rows * probe.depth),
            probe_input(probe.dtype, probe.columns * probe.depth),
            {},
-           probe_output(probe.dtype, probe.rows * probe.columns)}};
+           probe_output(probe.dtype == DType::fp8 ? DType::bf16 : probe.dtype, probe.rows * probe.columns)}};
 }
 
 ProbeKernel grouped_probe(const Probe& probe) {
@@ -46,8 +40,8 @@ ProbeKernel grouped_probe(const Probe& probe) {
 }
 
 ProbeKernel attention_probe(const Probe& probe) {
-  const kernel::Attend attend{probe.direction, AttentionKind::sdpa, true,        probe.batch, probe.rows,
-                              probe.columns,   probe.columns,       probe.depth, probe.depth};
+  const kernel::Attend attend{probe.direction, probe.attention, true,        probe.batch, probe.rows,
+                              probe.columns,   probe.columns,   probe.depth, probe.depth};
   const Count queries = probe.batch * probe.rows * probe.columns;
   const ProbeOperand in = probe_input(probe.dtype, queries * probe.depth);
   const ProbeOperand out = probe_output(probe.dtype, queries * probe.depth);
@@ -57,14 +51,43 @@ ProbeKernel attention_probe(const Probe& probe) {
 
 ProbeKernel optimizer_probe(const Probe& probe) {
   const Count elements = probe.rows * probe.columns;
-  const ProbeOperand state = probe_state(DType::fp32, elements);
+  // PyTorch keeps all four tensors in one type. The executor keeps them in fp32, and rounds a copy.
+  const DType held = probe.runtime == Runtime::torch ? probe.dtype : DType::fp32;
+  const ProbeOperand state = probe_state(held, elements);
   return {kernel::OptimizerUpdate{OptimizerKind::adamw_fused, 1e-5F, 0.9F, 0.999F},
-          {probe_input(DType::fp32, elements),
+          {probe_input(held, elements),
            {},
            state,
            state,
            state,
-           probe.dtype == DType::fp32 ? ProbeOperand{} : probe_output(probe.dtype, elements)}};
+           probe.dtype == held ? ProbeOperand{} : probe_output(probe.dtype, elements)}};
+}
+
+/// The kinds that only PyTorch has. python/rankcast_torch/kernels.py runs them on these operands.
+ProbeKernel eager_probe(const Probe& probe) {
+  using Pattern = kernel::Opaque::Pattern;
+  const bool forward = probe.direction == Direction::forward;
+  const ProbeOperand x = probe_input(probe.dtype, probe.rows * probe.columns);
+  const ProbeOperand y = probe_output(probe.dtype, probe.rows * probe.columns);
+  const Count keys = probe.rows * kProbeSortedKeys;
+  switch (probe.streaming) {
+    case StreamingKind::pointwise:
+      return {kernel::Opaque{}, {x, x, y}};
+    case StreamingKind::broadcast:
+      return {kernel::Opaque{}, {x, probe_input(probe.dtype, forward ? probe.columns : probe.rows), y}};
+    case StreamingKind::reduction:
+      return {kernel::Opaque{Pattern::reduction}, {x, probe_output(probe.dtype, probe.rows)}};
+    case StreamingKind::softmax:
+      return {kernel::Opaque{Pattern::softmax}, {x, forward ? ProbeOperand{} : x, y}};
+    case StreamingKind::indexed:
+      return {kernel::Opaque{Pattern::indexed},
+              {x, probe_input(DType::int64, probe.rows),
+               forward ? y : probe_state(probe.dtype, probe.rows * probe.columns)}};
+    case StreamingKind::sort:
+      return {kernel::Opaque{Pattern::sort}, {probe_input(DType::int64, keys), probe_output(DType::int64, keys)}};
+    default:
+      throw std::invalid_argument("no probe times such a kernel");
+  }
 }
 
 ProbeKernel streaming_probe(const Probe& probe) {
@@ -147,7 +170,7 @@ ProbeKernel streaming_probe(const Probe& probe) {
     case optimizer:
       return optimizer_probe(probe);
     default:
-      throw std::invalid_argument("the executor has no such kernel");
+      return eager_probe(probe);
   }
 }
 
@@ -162,8 +185,9 @@ ProbeKernel kernel_of(const Probe& probe) {
     case ProbeKind::host_adam:
       return optimizer_probe(probe);
     case ProbeKind::streaming:
-    case ProbeKind::launch:
       return streaming_probe(probe);
+    case ProbeKind::launch:
+      return probe.cost == HostCost::library ? product_probe(probe) : streaming_probe(probe);
     default:
       return product_probe(probe);
   }
@@ -197,37 +221,22 @@ std::string describe_probe(const Probe& probe) {
     case ProbeKind::disk:
       return fmt::format("NVMe in blocks of {} bytes", probe.columns);
     case ProbeKind::launch:
+      return fmt::format("the host's {} cost", name_of(probe.cost));
     case ProbeKind::sync:
-      return "launch cost";
+      return "the host's cost of a wait";
+    case ProbeKind::host_adam:
+      return fmt::format("CPU Adam of {} parameters", probe.rows * probe.columns);
+    case ProbeKind::attention:
+      return fmt::format("{} attention {} of {} tokens in {}",
+                         probe.attention == AttentionKind::flash3 ? "cuDNN" : to_value(probe).at("attention").as_text(),
+                         to_value(probe).at("direction").as_text(), probe.rows, name_of(probe.dtype));
+    case ProbeKind::streaming:
+      return fmt::format("{} of {} x {} in {}", name_of(probe.streaming), probe.rows, probe.columns,
+                         name_of(probe.dtype));
     default:
       return fmt::format("{} of {} x {} in {}", name_of(kernel_of(probe).kernel), probe.rows, probe.columns,
                          name_of(probe.dtype));
   }
-}
-
-Value to_value(const Probe& probe) {
-  Value fields = Value::list();
-  for_each_probe_field(probe, [&](auto field) {
-    if constexpr (std::is_floating_point_v<decltype(field)>) {
-      fields.push_back(field);
-    } else {
-      fields.push_back(static_cast<Count>(field));
-    }
-  });
-  return fields;
-}
-
-Probe probe_from(const Value& value) {
-  Probe probe;
-  std::size_t next = 0;
-  for_each_probe_field(probe, [&]<class Field>(Field& field) {
-    if constexpr (std::is_floating_point_v<Field>) {
-      field = value.items().at(next++).as_real();
-    } else {
-      field = static_cast<Field>(value.items().at(next++).as_integer());
-    }
-  });
-  return probe;
 }
 
 }  // namespace rankcast

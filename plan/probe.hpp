@@ -25,8 +25,19 @@ enum class ProbeKind : std::uint8_t {
   disk,               // of `bytes`, in blocks of `columns` bytes, `depth` at a time
   product_beside_collective,
   collective_beside_product,
-  launch,  // the host's time to queue a kernel
+  launch,  // the host's time for one `cost`
   sync,    // and to wait for an idle stream
+};
+
+enum class HostCost : std::uint8_t {
+  kernel,
+  library,  // a matmul
+  allocation,
+  collective,
+  transfer,
+  event,
+  driver,  // a cudaMalloc or cudaFree of `bytes`
+  fsdp_hook,
 };
 
 enum class ProbeScope : std::uint8_t {
@@ -48,6 +59,10 @@ struct Probe {
   Count group_size = 0;
   Tier tier = Tier::pinned;
   bool alone = false;  // one rank of each node runs it while the others wait
+  AttentionKind attention =
+      AttentionKind::sdpa;  // under PyTorch: its own choice, FlashAttention-2, or cuDNN for flash3
+  HostCost cost = HostCost::kernel;
+  Runtime runtime = Runtime::native;  // whose kernel is timed
 
   // A series runs from small to large, and a worker ends it where the next probe would take too long.
   Count series = 0;
@@ -64,7 +79,7 @@ struct ProbeKernel {
   std::vector<ProbeOperand> operands;
 };
 
-/// For probes that launch a kernel. Throws std::invalid_argument for kinds of streaming that only PyTorch has.
+/// For probes that launch a kernel. Throws std::invalid_argument for a kind of streaming that has no probe.
 ProbeKernel kernel_of(const Probe& probe);
 
 /// The group of `rank` in a job with `per_node` ranks on each node; nothing where the job has no such groups.
@@ -73,7 +88,10 @@ std::optional<Group> group_of(const Probe& probe, Rank rank, Rank ranks, Rank pe
 /// "all_gather of 4096 bytes"
 std::string describe_probe(const Probe& probe);
 
+std::string_view name_of(HostCost cost);
+
 Value to_value(const Probe& probe);
+/// Throws std::runtime_error.
 Probe probe_from(const Value& value);
 
 }  // namespace rankcast

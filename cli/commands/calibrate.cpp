@@ -6,6 +6,7 @@
 #include "cli/output/format.hpp"
 #include "cli/output/progress.hpp"
 #include "cli/output/table.hpp"
+#include "cli/worker_flags.hpp"
 #include "model/error.hpp"
 #include "model/suggest.hpp"
 
@@ -14,7 +15,27 @@ namespace {
 
 constexpr Count kMostCalibrationRanks = 1 << 16;
 
+/// Flags that would otherwise be without effect.
+void refuse_idle_flags(const Arguments& arguments) {
+  const auto refuse_beside = [&](const char* source, std::initializer_list<const char*> others) {
+    for (const char* other : others) {
+      if (!arguments.has(source) || !arguments.has(other)) continue;
+      throw InputError({.key = fmt::format("--{}", source),
+                        .problem = fmt::format("nothing is measured, so --{} does not apply", other),
+                        .remedy = "Give one or the other"});
+    }
+  };
+  for (const char* source : {"import", "from-runs", "from-samples"})
+    refuse_beside(source, {"runtime", "python", "samples"});
+  refuse_beside("from-samples", {"import", "from-runs", "backend", "gpus", "quick", "seconds", "nvme-path"});
+  if (arguments.has("samples") && arguments.text("samples") == arguments.text("output")) {
+    throw InputError({.key = "--samples", .problem = "the profile goes to that file", .remedy = "Name another"});
+  }
+}
+
 CalibrationRequest calibration_request(const Arguments& arguments) {
+  refuse_idle_flags(arguments);
+  const Runtime runtime = measuring_runtime(arguments, arguments.text("runtime").value_or("native"));
   CalibrationRequest request{.output = arguments.text("output").value_or(""),
                              .overwrite = arguments.flag("force"),
                              .base = arguments.text("base").value_or(""),
@@ -23,6 +44,10 @@ CalibrationRequest calibration_request(const Arguments& arguments) {
                              .where = arguments.texts("where"),
                              .burst = arguments.texts("burst"),
                              .run_files = arguments.texts("from-runs"),
+                             .from_samples = arguments.text("from-samples").value_or(""),
+                             .runtime = runtime,
+                             .python = arguments.text("python").value_or(""),
+                             .samples = arguments.text("samples").value_or(""),
                              .gpus = arguments.count("gpus", 1, kMostCalibrationRanks).value_or(0),
                              .quick = arguments.flag("quick"),
                              .seconds = arguments.number("seconds", 0.1, 86400).value_or(0),
@@ -31,7 +56,8 @@ CalibrationRequest calibration_request(const Arguments& arguments) {
     for (std::string& part : split(words, ',')) request.only.push_back(std::move(part));
   }
   if (const auto backend = arguments.text("backend")) request.backend = backend_named(*backend);
-  if (request.output.empty() && request.imports.empty() && request.run_files.empty() && !arguments.flag("json")) {
+  const bool measures = request.imports.empty() && request.run_files.empty() && request.from_samples.empty();
+  if (measures && request.output.empty() && request.samples.empty() && !arguments.flag("json")) {
     throw InputError({.key = "--output",
                       .problem = "what is measured would be lost",
                       .remedy = "Name a file, as in -o machine.json"});
@@ -135,6 +161,14 @@ std::vector<Option> calibrate_options() {
       {"base", OptionKind::path, "PROFILE",
        "The machine that gives all other figures (default: the GPU's built-in profile)"},
       {"name", OptionKind::text, "NAME", "The machine's name in reports (default: the file's)"},
+      {"runtime",
+       OptionKind::text,
+       "NAME",
+       "Whose kernels to time: your PyTorch's, or rankcast's own (default: native)",
+       {"torch", "native"}},
+      python_option(),
+      {"samples", OptionKind::output_file, "FILE", "Keep the raw samples in this file"},
+      {"from-samples", OptionKind::path, "FILE", "Fit the profile again from such a file, on any machine"},
       {"backend", OptionKind::text, "NAME", "What to measure (default: cuda where there is a GPU)", {"cpu", "cuda"}},
       {"gpus", OptionKind::text, "N", "Ranks to measure with (default: all GPUs, or the launcher's ranks)"},
       {"nvme-path", OptionKind::path, "FOLDER", "Measure the drive of this folder, in a temporary file"},
@@ -163,12 +197,13 @@ Command calibrate_command() {
       .description =
           "Times matrix products, attention, memory-bound kernels, collectives, copies and NVMe on this machine, or "
           "reads logs of another, fits the cost models to them and writes a profile that --machine takes. Under "
-          "mpirun or srun it measures the network too. It never changes a GPU's clocks or settings.",
-      .examples = {{"Measure this machine in half a minute", "rankcast calibrate --quick -o machine.json"},
-                   {"Measure two nodes and their network",
-                    "srun -N 2 --ntasks-per-node 8 rankcast calibrate -o cluster.json"},
-                   {"Put the results of nccl-tests into a known cluster",
-                    "rankcast calibrate --import scenarios/logs/all_reduce.log --base dgx-h100 -o cluster.json"}},
+          "torchrun, srun or mpirun it measures the network too. It never changes a GPU's clocks or settings.",
+      .examples =
+          {{"Measure this machine's PyTorch in a minute", "rankcast calibrate --runtime torch --quick -o machine.json"},
+           {"Measure two nodes and their network",
+            "srun -N 2 --ntasks-per-node 8 --gpus-per-node 8 rankcast calibrate --runtime torch -o cluster.json"},
+           {"Put the results of nccl-tests into a known cluster",
+            "rankcast calibrate --import scenarios/logs/all_reduce.log --base dgx-h100 -o cluster.json"}},
       .operands = {.most = 0},
       .options = calibrate_options(),
       .takes_scenario = false,

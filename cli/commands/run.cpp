@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 
+#include "cli/output/output_kinds.hpp"
 #include "cli/output/progress.hpp"
 #include "cli/output/run_text.hpp"
 #include "cli/output/trace.hpp"
 #include "cli/worker_flags.hpp"
 #include "model/scenario_keys.hpp"
-#include "model/text_file.hpp"
 #include "plan/launcher.hpp"
 
 namespace rankcast {
@@ -51,13 +51,12 @@ Outcome run_training(const Arguments& arguments, const Style& style) {
   if (arguments.flag("self-check")) return check_backend(arguments, style);
   const WorkerOptions workers = worker_options_of(arguments);
   const TrainingOptions training = training_options_of(arguments);
+  const auto trace = launched_rank().rank == 0 ? arguments.output("trace", kTraceOutput) : std::nullopt;
   Progress progress;
   const Run measured = run(resolve_for_executor(arguments.scenario(), workers.backend), workers, training,
                            [&](double share, std::string_view text) { progress.update(share, text); });
   if (launched_rank().rank > 0) return {};
-  if (const auto path = arguments.text("trace"); path && !measured.shortage) {
-    write_text_file(*path, measured_trace(measured));
-  }
+  if (trace && !measured.shortage) trace->write(measured_trace(measured));
   const Value document = to_value(measured);
   return {document, render_run(measured, document, style),
           measured.shortage ? ExitStatus::does_not_fit : ExitStatus::done};

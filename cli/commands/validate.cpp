@@ -38,6 +38,26 @@ void add_synthetic_model(ValidationRequest& request, const Arguments& arguments)
   if (!named && request.keys.at("seq_len").is_null()) request.keys["seq_len"] = 256;
 }
 
+/// The key `runtime` chooses PyTorch only as a flag: scenario files have it by default.
+void choose_runtime(ValidationRequest& request, const Arguments& arguments) {
+  const Value& key = request.keys.at("runtime");
+  const bool runs = request.measured_files.empty() && key.is_text();
+  if (measuring_runtime(arguments, runs ? key.as_text() : "native") == Runtime::native) {
+    if (!arguments.has("seconds")) return;
+    throw InputError(
+        {.key = "--seconds", .problem = "only PyTorch's jobs are limited so", .remedy = "Add --runtime torch"});
+  }
+  if (request.steps < 3) {
+    throw InputError(
+        {"", "--steps", std::to_string(request.steps), "PyTorch's first two steps are warm-up", "Give 3 or more"});
+  }
+  TorchOptions torch{.python = arguments.text("python").value_or(""), .threads = request.workers.threads};
+  if (arguments.has("backend")) torch.backend = request.workers.backend;
+  if (arguments.has("timeout")) torch.patience_s = request.workers.timeout_s;
+  request.torch = torch;
+  request.seconds = arguments.number("seconds", 0.1).value_or(0);
+}
+
 Outcome run_validate(const Arguments& arguments, const Style& style) {
   const bool quick = arguments.flag("quick");
   const ValidationRequest usual;
@@ -50,12 +70,13 @@ Outcome run_validate(const Arguments& arguments, const Style& style) {
                             .steps = arguments.count("steps", 2, kMostRepeats).value_or(usual.steps),
                             .repeats = arguments.count("repeats", 1, kMostRepeats).value_or(quick ? 1 : usual.repeats),
                             .tolerance = tolerance_of(arguments)};
+  choose_runtime(request, arguments);
   add_synthetic_model(request, arguments);
   Progress progress;
   const Validation validation =
       validate(request, [&](double share, std::string_view text) { progress.update(share, text); });
   const Value document = to_value(validation);
-  const ExitStatus failure = validation.shortage ? ExitStatus::does_not_fit : ExitStatus::out_of_tolerance;
+  const ExitStatus failure = validation.ran_out_of_memory() ? ExitStatus::does_not_fit : ExitStatus::out_of_tolerance;
   return {document, render_validation(validation, document, style), validation.passed() ? ExitStatus::done : failure};
 }
 
@@ -66,10 +87,12 @@ Command validate_command() {
       .name = "validate",
       .summary = "How far is the prediction from a real run?",
       .description =
-          "Predicts each scenario from the machine's profile, really runs it, and shows both side by side. Without a "
+          "Predicts each scenario from the machine's profile, really runs it, and shows both side by side. With "
+          "--runtime torch your own PyTorch trains it, and otherwise rankcast's executor. Without a "
           "scenario it takes a built-in suite sized to the machine. Exits with status 4 if a step time is outside the "
           "tolerance, or a rank's tensor bytes are not exactly as predicted.",
-      .examples = {{"Check a fresh calibration", "rankcast validate --machine machine.json"},
+      .examples = {{"Check a fresh calibration against PyTorch",
+                    "rankcast validate --runtime torch --machine machine.json"},
                    {"Compare with runs made elsewhere", "rankcast validate --measured runs.csv --tolerance 15%"},
                    {"What does pinned memory gain?",
                     "rankcast validate --offload-benchmark --hidden 2048 --layers 12 --backend cuda"}},
@@ -78,7 +101,9 @@ Command validate_command() {
           {{"tolerance", OptionKind::text, "SHARE", "The largest error that passes, as 0.1 or 10% (default: 10%)"},
            {"steps", OptionKind::text, "N", "Steps of each run, warm-up included (default: 7)"},
            {"repeats", OptionKind::text, "N", "Runs of each scenario, interleaved with the others (default: 3)"},
-           {"quick", OptionKind::flag, "", "A third of the suite, and one run of each scenario"},
+           {"quick", OptionKind::flag, "", "One run of each scenario, and a third of the executor's suite"},
+           python_option(),
+           {"seconds", OptionKind::text, "S", "With --runtime torch, start no job after this long"},
            {.name = "measured",
             .kind = OptionKind::path,
             .placeholder = "FILE",

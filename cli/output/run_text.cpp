@@ -116,8 +116,12 @@ std::string render_run(const Run& run, const Value& document, const Style& style
 std::string render_self_check(const Value& document, const Style& style) {
   const std::vector<Value>& checks = document.at("checks").items();
   Table failures{{{"Check"}, {"Error", Align::right}, {"Tolerance", Align::right}}};
+  std::string reasons;
   for (const Value& check : checks) {
     if (check.at("passed").as_bool()) continue;
+    if (const Value& failure = check.at("failure"); failure.is_text()) {
+      reasons += wrap("  ", fmt::format("{}: {}", check.at("name").as_text(), failure.as_text()), style.width) + '\n';
+    }
     failures.rows.push_back({check.at("name").as_text(), fmt::format("{:.2g}", check.at("error").as_real()),
                              fmt::format("{:.2g}", check.at("tolerance").as_real())});
   }
@@ -125,7 +129,8 @@ std::string render_self_check(const Value& document, const Style& style) {
   return fmt::format("{} {} of {} on {} of {}\n{}{}", passed ? style.good("Passed") : style.bad("Failed"),
                      passed ? checks.size() : failures.rows.size(), plural(std::ssize(checks), "check"),
                      plural(document.at("gpus").as_integer(), "rank"), describe_backend(document),
-                     passed ? "" : render(failures, style), render_notes(texts_of(document.at("warnings")), {}, style));
+                     passed ? "" : render(failures, style) + reasons,
+                     render_notes(texts_of(document.at("warnings")), {}, style));
 }
 
 }  // namespace rankcast

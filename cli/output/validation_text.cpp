@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <span>
 
 #include <fmt/core.h>
@@ -40,7 +41,8 @@ std::string render_overview(const Validation& validation, const Style& style) {
       row[3] = std::abs(time->error()) > validation.tolerance ? style.caution(error) : error;
     }
     if (each.step_seconds.size() > 1) row[4] = format_percent(each.noise);
-    if (!each.predicted_to_fit) row.push_back(style.caution("predicted not to fit"));
+    const std::string alone = each.fake_group ? style.dim("no communication ") : "";
+    row.push_back(alone + (each.predicted_to_fit == false ? style.caution("predicted not to fit") : ""));
     table.rows.push_back(row);
   }
   return render(table, style, 0);
@@ -71,6 +73,7 @@ std::string render_rank_figures(const RunComparison& comparison, const Style& st
         add(rank.rank, figure, "exact");
     }
     for (const ComparedFigure& figure : rank.memory) add(rank.rank, figure, signed_percent(figure.error()));
+    for (const ComparedFigure& figure : rank.host) add(rank.rank, figure, style.dim(signed_percent(figure.error())));
   }
   return table.rows.empty() ? "" : render(table, style) + '\n';
 }
@@ -113,16 +116,36 @@ std::string render_offload_benchmark(const Value& benchmark, const Style& style)
       1e3 * benchmark.at("predicted_time_saved_s").as_real());
 }
 
+/// Jobs that share a reason share a paragraph.
+std::string render_not_run(const std::vector<JobNotRun>& jobs, const Style& style) {
+  std::map<std::pair<bool, std::string>, std::string> names;
+  for (const JobNotRun& job : jobs) {
+    std::string& listed = names[{job.failed, job.reason}];
+    listed += (listed.empty() ? "" : "; ") + job.name;
+  }
+  std::string text;
+  for (const auto& [cause, listed] : names) {
+    text += wrap(cause.first ? "Failed: " : "Skipped: ", printable(fmt::format("{}: {}", listed, cause.second)),
+                 style.width) +
+            "\n\n";
+  }
+  return text;
+}
+
 std::string render_judgement(const Validation& validation, const Style& style) {
   if (validation.shortage) {
     return fmt::format("{} this machine: {} {}.\n", style.bad("Does not fit"), printable(validation.too_large),
                        describe_shortage(*validation.shortage));
   }
-  std::string text =
-      fmt::format("{} the tolerance of {} for {}.", validation.passed() ? style.good("Within") : style.bad("Outside"),
-                  format_percent(validation.tolerance), validation.judged_by_median ? "the median" : "each scenario");
+  std::string text = validation.any_failed()
+                         ? style.bad("A job failed.")
+                         : fmt::format("{} the tolerance of {} for {}.",
+                                       validation.passed() ? style.good("Within") : style.bad("Outside"),
+                                       format_percent(validation.tolerance),
+                                       validation.judged_by_median ? "the median" : "each scenario");
   if (const auto error = validation.median_time_error()) text += " Median step-time error " + format_percent(*error);
   if (validation.median_noise() > 0) text += ", noise " + format_percent(validation.median_noise());
+  if (const auto error = validation.median_allocated_error()) text += "; allocated memory " + format_percent(*error);
   return text + '\n';
 }
 
@@ -134,7 +157,7 @@ std::string render_validation(const Validation& validation, const Value& documen
     text = render_overview(validation, style) + '\n' + render_furthest(validation, style);
   if (const Value* benchmark = document.find("offload_benchmark")) text += render_offload_benchmark(*benchmark, style);
   const bool single = validation.comparisons.size() == 1;
-  return text + render_judgement(validation, style) +
+  return text + render_not_run(validation.not_run, style) + render_judgement(validation, style) +
          render_notes(validation.warnings,
                       single ? validation.comparisons.front().resolved.assumptions : std::vector<std::string>(), style);
 }

@@ -161,7 +161,9 @@ ProbeTimer::Action ProbeTimer::action_of(const Probe& probe) {
     case ProbeKind::sync:
       return {Stream::host, [this] { backend_->finish(Stream::compute); }};
     case ProbeKind::launch:
-      return {Stream::host, kernel_action(probe).queue};
+      if (probe.cost != HostCost::allocation) return {Stream::host, kernel_action(probe).queue};
+      return {Stream::host,
+              [=, this] { backend_->free(Tier::device, backend_->allocate(Tier::device, probe.bytes), probe.bytes); }};
     default:
       return kernel_action(probe);
   }
