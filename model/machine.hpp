@@ -132,11 +132,10 @@ struct Doubt {
 struct Machine {
   std::string name;
   std::string description;
-  std::string builtin;       // the built-in profile that this is, or that it rests on
-  Value spec;                // what resolves to this
-  std::string profile_file;  // the absolute path of the file that it was read from, if any; no report shows it
-  Value versions;            // of the hardware and libraries that were measured
-  Value runtimes;  // by runtime, the software costs that differ on this machine; the simulator checks their keys
+  std::string builtin;  // the built-in profile that this is, or that it rests on
+  Value spec;           // what resolves to this
+  Value versions;       // of the hardware and libraries that were measured
+  Value runtimes;       // by runtime, the software costs that differ on this machine; the simulator checks their keys
 
   Device device;
   MatmulCurve matmul_fp32, matmul_16bit, matmul_fp8;

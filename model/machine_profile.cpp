@@ -113,7 +113,7 @@ class ProfileReader {
     }
     const std::string typed = name.starts_with("~/") ? name : std::filesystem::path(path).lexically_normal().string();
     apply(read_document(path), folder_of(path), typed);
-    machine_->profile_file = std::filesystem::absolute(path).lexically_normal().string();
+    machine_->spec = {};
   }
 
   void apply(const Value& profile, const std::string& folder, const std::string& file) {
@@ -220,7 +220,7 @@ Machine load_profile(const std::string& name_or_path, const std::string& base_fo
   Machine machine;
   ProfileReader(machine).read(name_or_path, base_folder, "");
   check_machine(machine, name_or_path);
-  if (!machine.profile_file.empty()) machine.spec = Value::object({{"gpu", to_profile(machine)}});
+  if (machine.spec.is_null()) machine.spec = Value::object({{"gpu", to_profile(machine)}});
   return machine;
 }
 
