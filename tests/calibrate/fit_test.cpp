@@ -119,6 +119,19 @@ TEST_CASE("NICs unlike the base's end up in the network's rate") {
   }
 }
 
+TEST_CASE("no built-in network carries more than its wires") {
+  for (const auto& machine : builtin_machines()) {
+    INFO(machine->name);
+    for (const auto kind : {CollectiveKind::all_reduce, CollectiveKind::all_gather, CollectiveKind::reduce_scatter}) {
+      Machine copy = *machine;
+      const double bytes = 1e11;
+      const double seconds = predicted_seconds(copy, collective_sample(kind, bytes, 16 * copy.gpus_per_node, 16, 0));
+      const double sent = (kind == CollectiveKind::all_reduce ? 2 : 1) * bytes;
+      CHECK(sent / seconds <= 1.07 * copy.network.node_gbps / 8 * kGiga);  // a ring of 16 sends 15/16 of it
+    }
+  }
+}
+
 TEST_CASE("kernels that cannot be run keep their ratio to those that can") {
   const Machine base = load_profile("h100-sxm");
   Machine truth = base;
