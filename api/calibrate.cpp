@@ -111,8 +111,7 @@ void save_measured_profile(Calibration& calibration, const OutputFile& output) {
 
 void doubt_measurements(Calibration& calibration) {
   for (const CurveFit& fit : calibration.fits) {
-    doubt_misfit(calibration.machine, fit, "what was measured of " + fit.curve, typical_error(fit.points),
-                 kToleranceOfCurve);
+    doubt_misfit(calibration.machine, fit, "what was measured of " + fit.curve, fit.points, kToleranceOfCurve);
     if (fit.curve != "nvme") continue;
     std::erase_if(calibration.warnings, [&](const std::string& warning) {
       if (!warning.starts_with("The NVMe folder")) return false;

@@ -163,7 +163,7 @@ void doubt_log(const ReadLog& read, const ProfileUpdate& update, const std::vect
     std::vector<FittedPoint> points;
     for (const Sample& sample : samples)
       points.push_back({size_of(sample), sample.seconds, predicted_seconds(machine, sample)});
-    doubt_misfit(machine, fit, fmt::format("the {} of {}", name, read.log.source()), typical_error(points),
+    doubt_misfit(machine, fit, fmt::format("the {} of {}", name, read.log.source()), points,
                  read.log.kind == LogKind::table ? kToleranceOfCurve : kToleranceOfSweep);
   }
   if (keys.empty()) return;

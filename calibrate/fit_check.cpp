@@ -92,11 +92,13 @@ std::optional<std::string> why_impossible(const Machine& machine, std::span<cons
   return std::nullopt;
 }
 
-double typical_error(std::span<const FittedPoint> points) {
-  return std::max(median_miss(points), median_miss(largest_of(points, &FittedPoint::size)));
-}
-
-void doubt_misfit(Machine& machine, const CurveFit& fit, const std::string& what, double error, double tolerance) {
+void doubt_misfit(Machine& machine, const CurveFit& fit, const std::string& what, std::span<const FittedPoint> points,
+                  double tolerance) {
+  double error = median_miss(points);
+  // Most sizes of a sweep time a link's latency, and training depends on the few that time its rate.
+  if (const Part part = part_of_curve(fit.curve);
+      part == Part::collectives || part == Part::copies || part == Part::nvme)
+    error = std::max(error, median_miss(largest_of(points, &FittedPoint::size)));
   if (error <= tolerance || fit.keys.empty()) return;
   machine.doubts.push_back(
       {fmt::format("the profile does not reproduce {}: its times are {:.0f}% off", what, 100 * error), fit.keys,

@@ -12,11 +12,10 @@ namespace rankcast {
 /// Why no machine with this device and these links has such times; nothing if one can.
 std::optional<std::string> why_impossible(const Machine& machine, std::span<const Sample> alike);
 
-/// The size of the typical relative error: the median of all points or that of the largest, whichever is worse.
-double typical_error(std::span<const FittedPoint> points);
-
-/// Adds a doubt about the fitted figures if `error` is above `tolerance`. `what` names the samples.
-void doubt_misfit(Machine& machine, const CurveFit& fit, const std::string& what, double error, double tolerance);
+/// Adds a doubt about the fitted figures if the typical relative error of `points` is above `tolerance`. `what` names
+/// them.
+void doubt_misfit(Machine& machine, const CurveFit& fit, const std::string& what, std::span<const FittedPoint> points,
+                  double tolerance);
 
 /// For samples of all shapes and from many sources, of which a curve follows only the trend.
 inline constexpr double kToleranceOfCurve = 0.3;
