@@ -90,6 +90,10 @@ Value scenario_schema() {
     if (parent.is_null()) parent = closed_object(Value::object());
     parent["properties"][key.name.substr(dot + 1)] = schema;
   }
+  properties["unmodelled"] =
+      Value::object({{"type", "array"},
+                     {"items", of_type("object")},
+                     {"description", "Written by rankcast: settings of the job's files that are not modelled"}});
   return schema_document("rankcast scenario", closed_object(properties));
 }
 

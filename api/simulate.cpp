@@ -9,6 +9,7 @@
 #include "model/machine.hpp"
 #include "plan/lower.hpp"
 #include "search/hazards.hpp"
+#include "simulator/fullness.hpp"
 
 namespace rankcast {
 namespace {
@@ -157,6 +158,9 @@ Value to_value(const Simulation& simulation) {
                      {"machine_name", machine.name},
                      {"fits", uncertainty.verdict == Verdict::unknown ? Value() : Value(simulation.fits())},
                      {"verdict", name_of(uncertainty.verdict)},
+                     {"undecided_by", to_value(undecided_by(scenario, simulation.prediction))},
+                     {"tightest", name_of(fullness_of(machine, simulation.prediction).tightest())},
+                     {"nodes", scenario.nodes()},
                      {"failure", failure_value(simulation.prediction.failure)},
                      {"step_time_s", simulation.step_seconds()},
                      {"step_time_range_s", range_value(simulation.step_seconds(), uncertainty.time_error)},
@@ -164,6 +168,7 @@ Value to_value(const Simulation& simulation) {
                      {"mfu", simulation.mfu()},
                      {"peak_allocated_bytes", steady.allocated},
                      {"peak_allocated_range_bytes", range_value(steady.allocated, uncertainty.memory_error)},
+                     {"needed_device_bytes", needed_device_bytes(simulation.prediction)},
                      {"peak_reserved_bytes", steady.reserved},
                      {"peak_device_bytes", steady.device},
                      {"peak_host_bytes", overall.host},

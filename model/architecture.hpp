@@ -175,7 +175,7 @@ struct Block {
 struct Architecture {
   std::string name;    // a preset's name or the file's path
   std::string family;  // model_type of the language model
-  Value config;        // the keys of its config.json that were read
+  Value config;        // the whole config.json, which may hold secrets; reports get stored_config()
   std::vector<Module> modules;
   std::vector<Parameter> parameters;
 

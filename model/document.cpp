@@ -83,6 +83,12 @@ void set_at(Value& root, std::string_view path, Value value) {
   }
 }
 
+void copy_at(const Value& from, std::string_view path, Value& into) {
+  const std::size_t dot = path.rfind('.');
+  const Value& parent = dot == std::string_view::npos ? from : value_at(from, path.substr(0, dot));
+  if (const Value* member = parent.find(path.substr(dot + 1))) set_at(into, path, *member);
+}
+
 Value read_document(const std::string& path) { return parse_document(read_text_file(path, kMaxDocumentBytes), path); }
 
 }  // namespace rankcast

@@ -31,5 +31,7 @@ Value read_document(const std::string& path);
 const Value& value_at(const Value& root, std::string_view path);
 /// Adds the objects on the way, in place of anything else.
 void set_at(Value& root, std::string_view path, Value value);
+/// Copies the member at `path`, if there is one, even a null one.
+void copy_at(const Value& from, std::string_view path, Value& into);
 
 }  // namespace rankcast

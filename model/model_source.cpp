@@ -32,13 +32,25 @@ ModelSource from_model_file(const std::string& path, const std::string& name) {
 /// "meta-llama/Meta-Llama-3.1-8B-Instruct" is "llama-3.1-8b": tuning and quantising leave the shapes as they are.
 std::string base_model_name(const std::string& id) {
   constexpr auto kIgnored = std::to_array<std::string_view>(
-      {"meta", "instruct", "chat", "base", "thinking", "hf",   "it",   "pt",  "bf16", "fp8",  "bnb",
-       "4bit", "gptq",     "awq",  "v0.1", "0324",     "2407", "2507", "17b", "16e",  "1124", "0924"});
+      {"meta", "instruct", "chat", "base", "thinking", "hf",   "it",   "pt",   "bf16", "fp8", "bnb",  "4bit",
+       "int4", "int8",     "gptq", "awq",  "v0.1",     "0324", "2407", "2507", "17b",  "16e", "1124", "0924"});
   std::string name;
   for (const std::string& word : split(lower_case(id.substr(id.rfind('/') + 1)), '-')) {
     if (std::ranges::find(kIgnored, word) == kIgnored.end()) name += (name.empty() ? "" : "-") + word;
   }
   return name;
+}
+
+/// The quantization_config that the words of an id imply, or null.
+Value quantisation_named_in(const std::string& id) {
+  const std::vector<std::string> words = split(lower_case(id), '-');
+  const auto has = [&](std::string_view word) { return std::ranges::find(words, word) != words.end(); };
+  const auto config = [](const char* method, int bits) {
+    return Value::object({{"quant_method", method}, {"bits", bits}});
+  };
+  if (has("awq") || has("gptq")) return config(has("awq") ? "awq" : "gptq", has("int8") ? 8 : 4);
+  if (has("bnb") || has("4bit")) return config("bitsandbytes", 4);
+  return has("fp8") ? config("fp8", 8) : Value();
 }
 
 std::string hub_cache_folder() {
@@ -59,12 +71,24 @@ std::string cached_config_of(std::string id) {
   return is_file(path) ? path : std::string();
 }
 
+/// A name with other digits is another model, however alike the two are spelt.
+std::string digits_of(std::string_view name) {
+  std::string digits(name);
+  std::erase_if(digits, [](char letter) { return letter < '0' || letter > '9'; });
+  return digits;
+}
+
 [[noreturn]] void refuse_model(const std::string& name, const std::string& named_in) {
   std::vector<std::string_view> presets;
-  for (const EmbeddedFile& preset : model_preset_files()) presets.push_back(preset.name);
+  for (const EmbeddedFile& preset : model_preset_files()) {
+    if (digits_of(preset.name).starts_with(digits_of(base_model_name(name)))) presets.push_back(preset.name);
+  }
   constexpr std::string_view kRemedy = "Give the path of its config.json, or a preset that `rankcast list` shows";
+  std::string remedy = suggestion(base_model_name(name), presets);
+  // An id names one model, and so does a name that is no slip for a preset's.
+  if (name.find('/') != std::string::npos || !remedy.starts_with("Did you mean")) remedy = kRemedy;
   throw InputError({named_in, "model", shown(name), "is no file, preset or model in the Hugging Face cache",
-                    name.ends_with(".json") ? "Check the path" : suggestion(base_model_name(name), presets, kRemedy)});
+                    name.ends_with(".json") ? "Check the path" : remedy});
 }
 
 }  // namespace
@@ -84,12 +108,14 @@ ModelSource find_model(const Value& spec, const std::string& folder, const std::
     }
     return source;
   }
-  if (is_file(path)) return from_model_file(path, path);
-  if (is_folder(path)) return from_model_file(path_from(path, "config.json"), path);
+  if (is_file(path)) return from_model_file(path, typed_path_from(folder, name));
+  if (is_folder(path)) return from_model_file(path_from(path, "config.json"), typed_path_from(folder, name));
   if (const std::string cached = cached_config_of(name); !cached.empty()) return from_model_file(cached, name);
   const EmbeddedFile* preset = find_model_preset(base_model_name(name));
   if (preset == nullptr) refuse_model(name, named_in);
   ModelSource source = from_preset(*preset);
+  if (Value quantisation = quantisation_named_in(name); !quantisation.is_null())
+    source.config["quantization_config"] = std::move(quantisation);
   source.assumptions.push_back(fmt::format("{} is not on this machine; it is taken to have the shapes of the preset {}",
                                            shown(name), preset->name));
   return source;
@@ -109,7 +135,7 @@ std::vector<std::string> model_presets() {
 Value to_value(const Architecture& model) {
   const EmbeddedFile* preset = find_model_preset(model.name);
   if (preset != nullptr && parse_json(preset->text) == model.config) return model.name;
-  Value config = model.config;
+  Value config = stored_config(model.config);
   config["_name_or_path"] = model.name;
   return config;
 }

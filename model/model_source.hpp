@@ -27,7 +27,7 @@ std::shared_ptr<const Architecture> resolve_model(const Value& spec, const std::
 /// The names of the built-in models.
 std::vector<std::string> model_presets();
 
-/// A preset's name, or else the config itself, so that it resolves from any folder.
+/// A preset's name, or else what is read of the config, so that it resolves from any folder.
 Value to_value(const Architecture& model);
 
 }  // namespace rankcast

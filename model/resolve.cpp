@@ -8,10 +8,12 @@
 #include "model/document.hpp"
 #include "model/error.hpp"
 #include "model/machine.hpp"
+#include "model/machine_doubts.hpp"
 #include "model/model_source.hpp"
 #include "model/quantity.hpp"
 #include "model/resolution/defaults.hpp"
 #include "model/resolution/fields.hpp"
+#include "model/resolution/idle_keys.hpp"
 #include "model/resolution/inputs.hpp"
 #include "model/scenario_keys.hpp"
 
@@ -67,54 +69,23 @@ std::vector<std::string> assumed_defaults(const Scenario& scenario, const Settin
   return lines;
 }
 
-void warn_of_idle_keys(const Scenario& scenario, Settings& settings) {
+/// Where the simulated job is not quite the one that was asked for.
+void report_replacements(const Scenario& scenario, Settings& settings) {
   const Architecture& model = *scenario.model;
   if (model.max_positions > 0 && scenario.seq_len > model.max_positions) {
     settings.warn(fmt::format("seq_len {} is beyond the {} positions that the model was made for", scenario.seq_len,
                               model.max_positions));
   }
-  const auto warn_if = [&](bool idle, std::string_view key, std::string_view without) {
-    if (idle) settings.warn(fmt::format("{} has no effect without {}", key, without));
-  };
-  const MoeSettings& moe = scenario.moe;
-  warn_if(scenario.routing_skew > 1 && !has_experts(model), "routing_skew", "experts");
-  warn_if(moe.capacity_factor && !has_experts(model), "moe.capacity_factor", "experts");
-  warn_if(moe.num_experts == 0 && (moe.top_k > 1 || moe.every > 1 || moe.residual),
-          "moe.top_k, moe.every or moe.residual", "moe.num_experts");
-  warn_if(scenario.lora_rank == 0 && scenario.lora_targets != Scenario().lora_targets, "lora_targets", "lora_rank");
-  warn_if(scenario.activation_offload && scenario.recompute != Recompute::full, "activation_offload", "recompute full");
-  const auto has_mlp = [](const Block& block) { return block.mlp || block.moe->shared; };
-  warn_if(scenario.tiled_mlp && std::ranges::none_of(model.blocks, has_mlp), "tiled_mlp",
-          "dense MLPs or shared experts");
-}
-
-void warn_of_replaced_kernels(const Scenario& scenario, Settings& settings) {
   const bool dispatches = scenario.ep > 1 || scenario.moe.capacity_factor || scenario.framework == Framework::megatron;
-  if (scenario.experts == ExpertsKind::loop && scenario.moe.num_experts == 0 && has_experts(*scenario.model) &&
-      dispatches) {
-    settings.warn("with ep, a capacity factor or Megatron, experts are planned as grouped, not as a loop");
+  if (scenario.experts == ExpertsKind::loop && scenario.moe.num_experts == 0 && has_experts(model) && dispatches) {
+    settings.leave_out({"experts = loop behind a dispatcher (ep, a capacity factor or Megatron)", MemoryEffect::small,
+                        "of grouped matmuls"});
   }
-  const bool stores_scores =
-      scenario.attention == AttentionKind::eager || scenario.attention == AttentionKind::fused_softmax;
-  if (stores_scores && scenario.cp > 1 && scenario.cp_kind == ContextParallelKind::ring) {
-    settings.warn("ring attention is planned with a fused kernel, which stores no scores");
-  }
-  const bool flash = scenario.attention == AttentionKind::flash || scenario.attention == AttentionKind::flash3;
-  if (flash && scenario.precision == Precision::fp32) {
-    settings.warn("FlashAttention takes no fp32, so the real job needs sdpa or a 16-bit precision");
-  }
-  if (scenario.attention == AttentionKind::flash3 && scenario.machine->device.tuned_attention == 0) {
-    settings.warn("this GPU has no FlashAttention-3, so attention is priced as version 2");
-  }
-}
-
-/// Where the real job may hold more than its plan, or not what the user asked for.
-void warn_of_framework_habits(const Scenario& scenario, Settings& settings) {
-  if (scenario.moe.num_experts > 0 && scenario.recompute == Recompute::full) {
-    settings.warn(
-        "under a non-reentrant checkpoint, the auxiliary loss of DeepSpeed's MoE layers keeps their recomputed "
-        "activations alive; the figures are those without them");
-  }
+  // Megatron pads only with --moe-pad-expert-input-to-capacity; without it, what is dropped depends on the router.
+  if (scenario.framework == Framework::megatron && scenario.moe.capacity_factor && has_experts(model))
+    settings.leave_out({"dropping tokens without padding", MemoryEffect::less, "of experts padded to capacity"});
+  if (scenario.attention == AttentionKind::flash3 && scenario.machine->device.tuned_attention == 0)
+    settings.note("FlashAttention-3 has no kernels of its own for this GPU, and is priced as version 2");
   if (scenario.framework == Framework::deepspeed && scenario.zero_stage == 2 &&
       scenario.offload_optimizer == Offload::none && scenario.grad_dtype != scenario.compute_dtype()) {
     settings.warn("in stage 2 DeepSpeed accumulates gradients in the model's type, whatever grad_dtype says");
@@ -122,6 +93,33 @@ void warn_of_framework_habits(const Scenario& scenario, Settings& settings) {
   if (scenario.framework == Framework::ddp && scenario.grad_dtype != scenario.compute_dtype()) {
     settings.warn("under DDP a gradient has the type of its weight, whatever grad_dtype says");
   }
+  // Integer weights are buffers to PyTorch, or cannot be flattened with the others.
+  const std::string method = shown(value_at(model.config, "quantization_config.quant_method"));
+  if (scenario.base_bits < 16 && scenario.zero_stage == 3 && (method == "awq" || method == "gptq"))
+    settings.leave_out(
+        {fmt::format("sharding a {} checkpoint", method), MemoryEffect::more, "of bitsandbytes' shards"});
+}
+
+/// A config is the file that the job starts with, so it must be whole. Flags only ask what offload would cost.
+void require_nvme_path(const Settings& settings) {
+  for (const char* key : {"offload_optimizer", "offload_param"}) {
+    const Setting* device = settings.find(key);
+    if (device == nullptr || device->value != "nvme" || device->source != SettingSource::deepspeed) continue;
+    if (settings.find("nvme_path") != nullptr) continue;
+    throw InputError({device->file, fmt::format("zero_optimization.{}.nvme_path", key), "",
+                      "is missing, and DeepSpeed does not start without it", "Name a folder on the NVMe drives"});
+  }
+}
+
+void choose_machine(Scenario& scenario, const ScenarioInputs::Loaded& loaded, Settings& settings) {
+  scenario.machine = machine_for_job(loaded.machine, settings.count("gpus", 1));
+  scenario.gpus_per_node = scenario.machine->gpus_per_node;
+  scenario.nodes_stated = settings.find("nodes") != nullptr;
+  if (scenario.machine != loaded.machine) {
+    settings.note(fmt::format("{} {} sit in one machine with {:.0f} GiB of RAM; state nodes for several",
+                              scenario.gpus_per_node, scenario.machine->name, scenario.machine->host.memory_gib));
+  }
+  for (std::string& doubt : doubts_about(*scenario.machine)) settings.warn(std::move(doubt));
 }
 
 /// An error about a key names the file that the key came from, and the name it has there.
@@ -138,7 +136,8 @@ void warn_of_framework_habits(const Scenario& scenario, Settings& settings) {
 }
 
 Scenario settle(Settings& settings, const ScenarioInputs::Loaded& loaded) {
-  Scenario scenario{.model = loaded.model, .machine = loaded.machine, .gpus_per_node = loaded.machine->gpus_per_node};
+  Scenario scenario{.model = loaded.model};
+  choose_machine(scenario, loaded, settings);
   assume_framework(settings);
   const bool under_deepspeed = settings.at("framework") == "deepspeed";
   if (under_deepspeed) {
@@ -152,15 +151,20 @@ Scenario settle(Settings& settings, const ScenarioInputs::Loaded& loaded) {
   // Where the layout does not divide the GPUs, check_scenario() says so, and the batch is beside the point.
   if (scenario.gpus % (scenario.tp * scenario.pp * scenario.cp) == 0) settle_batch(settings, scenario.dp());
   assign_fields(settings, scenario);
-  if (under_deepspeed) fit_deepspeed_config(scenario, loaded.deepspeed_file);
+  if (under_deepspeed) {
+    fit_deepspeed_config(scenario, loaded.deepspeed_file);
+    require_nvme_path(settings);
+  }
   try {
     check_scenario(scenario);
   } catch (const InputError& error) {
     rethrow_in_place(error, settings, loaded.deepspeed_file);
   }
   warn_of_idle_keys(scenario, settings);
-  warn_of_replaced_kernels(scenario, settings);
-  warn_of_framework_habits(scenario, settings);
+  report_replacements(scenario, settings);
+  scenario.unmodelled = settings.unmodelled();
+  if (!under_deepspeed) std::erase_if(scenario.unmodelled, [](const auto& each) { return each.key == "deepspeed"; });
+  for (const Unmodelled& setting : scenario.unmodelled) settings.warn(describe(setting));
   return scenario;
 }
 
@@ -191,6 +195,7 @@ ResolvedScenario ScenarioInputs::resolve(const Value& changes) const {
   resolved.assumptions = assumed_defaults(resolved.scenario, settings);
   resolved.assumptions.insert(resolved.assumptions.end(), found.assumptions.begin(), found.assumptions.end());
   resolved.warnings = found.warnings;
+  resolved.tool = found.tool;
   return resolved;
 }
 
@@ -214,12 +219,15 @@ Value to_value(const Scenario& scenario) {
   Value values = field_values(scenario);
   values["model"] = to_value(*scenario.model);
   values["machine"] = to_value(*scenario.machine);
-  if (scenario.framework == Framework::deepspeed) values["deepspeed"] = to_deepspeed_config(scenario);
+  if (scenario.framework == Framework::deepspeed) values["deepspeed"] = stored_deepspeed_config(scenario);
 
   Value document = Value::object({{"format", 1}});
   for (const ScenarioKey& key : scenario_keys()) {
     if (const Value* value = values.find(key.name)) set_at(document, key.name, *value);
   }
+  std::vector<Unmodelled> stated = scenario.unmodelled;
+  std::erase_if(stated, [](const Unmodelled& setting) { return setting.derived; });
+  if (!stated.empty()) document["unmodelled"] = to_value(stated);
   return document;
 }
 

@@ -51,10 +51,11 @@ class ScenarioInputs {
 /// candidate.
 void check_scenario(const Scenario& scenario);
 
-/// Every key, such that resolving the result gives the same scenario.
+/// Every key, such that resolving the result gives the same scenario. Of the user's configs it holds only what is read.
 Value to_value(const Scenario& scenario);
 
 /// The user's DeepSpeed config, or a new one, with the scenario's values in place: DeepSpeed can be launched with it.
+/// It keeps keys that rankcast does not read, which may be secrets, so it belongs in no report.
 Value to_deepspeed_config(const Scenario& scenario);
 
 }  // namespace rankcast

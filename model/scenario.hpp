@@ -51,6 +51,7 @@ struct Scenario {
 
   Count gpus = 1;
   Count gpus_per_node = 1;  // the machine's
+  bool nodes_stated = false;
   Count seq_len = 2048;
   Count micro_batch = 1;
   Count grad_accum = 1;

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cerrno>
-#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -14,6 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "model/blocked_signals.hpp"
 #include "model/error.hpp"
 
 namespace rankcast {
@@ -33,23 +33,6 @@ OpenStream opened_for_writing(const std::string& path, int flags, unsigned permi
                     .problem = "cannot be written: " + last_system_error(),
                     .remedy = "Name a file in a folder that exists and that you may write to"});
 }
-
-/// Holds back the signals that would end the process while a draft exists.
-class BlockedSignals {
- public:
-  BlockedSignals() {
-    sigset_t ending{};
-    sigemptyset(&ending);
-    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXFSZ}) sigaddset(&ending, signal);
-    ::pthread_sigmask(SIG_BLOCK, &ending, &before_);
-  }
-  BlockedSignals(const BlockedSignals&) = delete;
-  BlockedSignals& operator=(const BlockedSignals&) = delete;
-  ~BlockedSignals() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
 
 bool write_all(std::FILE* stream, std::string_view text) {
   return (text.empty() || std::fwrite(text.data(), text.size(), 1, stream) == 1) && std::fflush(stream) == 0;
@@ -108,8 +91,13 @@ std::optional<unsigned> permissions_of(const std::string& path) {
 }
 
 std::string path_from(const std::string& folder, const std::string& path) {
-  if (const char* home = std::getenv("HOME"); home != nullptr && path.starts_with("~/")) return home + path.substr(1);
-  return (std::filesystem::path(folder) / path).string();
+  const std::string typed = typed_path_from(folder, path);
+  const char* home = std::getenv("HOME");
+  return home != nullptr && typed.starts_with("~/") ? home + typed.substr(1) : typed;
+}
+
+std::string typed_path_from(const std::string& folder, const std::string& path) {
+  return path.starts_with("~/") ? path : (std::filesystem::path(folder) / path).string();
 }
 
 std::string folder_of(const std::string& path) { return std::filesystem::path(path).parent_path().string(); }

@@ -34,6 +34,8 @@ std::optional<unsigned> permissions_of(const std::string& path);
 
 /// `path` as it is if absolute, below the home folder if it starts with "~/", and otherwise below `folder`.
 std::string path_from(const std::string& folder, const std::string& path);
+/// The same for reports, with "~/" as it was typed.
+std::string typed_path_from(const std::string& folder, const std::string& path);
 std::string folder_of(const std::string& path);
 bool is_file(const std::string& path);
 bool is_folder(const std::string& path);

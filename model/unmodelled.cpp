@@ -18,6 +18,7 @@ constexpr auto kMemoryEffects = std::to_array<NamedEffect>({{MemoryEffect::none,
                                                             {MemoryEffect::small, "small"},
                                                             {MemoryEffect::less, "less"},
                                                             {MemoryEffect::more, "more"},
+                                                            {MemoryEffect::more_activations, "more_activations"},
                                                             {MemoryEffect::unknown, "unknown"}});
 
 }  // namespace

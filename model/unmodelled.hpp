@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "model/units.hpp"
 #include "model/value.hpp"
 
 namespace rankcast {
@@ -15,14 +16,17 @@ enum class MemoryEffect : std::uint8_t {
   small,  // a few per cent, either way
   less,
   more,
+  more_activations,  // in every layer, so a small effect under full recomputation
   unknown,
 };
 
 struct Unmodelled {
   std::string setting;  // as the user wrote it: "optimizer = adafactor"
   MemoryEffect effect = MemoryEffect::unknown;
-  std::string nearest;  // completes "the figures are those": "of AdamW", "without it"
-  std::string key;      // the scenario key that replaces it when it is overridden, or empty
+  std::string nearest;        // completes "the figures are those": "of AdamW", "without it"
+  std::string key;            // the scenario key that replaces it when it is overridden, or empty
+  Count most_parameters = 0;  // above 0, all that it adds are at most this many trained parameters
+  bool derived = false;       // it follows from the scenario's own keys, and so is not stored with them
 
   bool operator==(const Unmodelled&) const = default;
 };

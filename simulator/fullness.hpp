@@ -2,11 +2,17 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
+#include <string_view>
 
 #include "model/machine.hpp"
 #include "simulator/prediction.hpp"
 
 namespace rankcast {
+
+enum class Store : std::uint8_t { device, host, nvme };
+
+std::string_view name_of(Store store);
 
 /// The share of each store that a job cannot do without, in its worst phase. On the GPU that is what PyTorch has
 /// allocated plus what lies outside its allocator; cached blocks can be given back, so they do not count.
@@ -14,6 +20,10 @@ struct Fullness {
   double device = 0, host = 0, nvme = 0;
 
   [[nodiscard]] double worst() const { return std::max({device, host, nvme}); }
+  [[nodiscard]] Store tightest() const {
+    if (worst() == device) return Store::device;
+    return worst() == host ? Store::host : Store::nvme;
+  }
 };
 
 Bytes needed_device_bytes(const Prediction& prediction);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "model/machine.hpp"
+#include "model/machine_doubts.hpp"
 #include "simulator/fullness.hpp"
 #include "simulator/runtime_profile.hpp"
 
@@ -18,8 +19,8 @@ constexpr double kSmallMemoryError = 0.05;
 /// What a figure that nobody measured adds. Datasheet rooflines miss the published products by about as much.
 double weakness_of(const Machine& machine, std::string_view key) {
   const Basis basis = origin_of(machine, key).basis;
-  if (basis == Basis::measured) return 0;
-  return basis == Basis::derived ? 0.15 : 0.35;
+  const double unmeasured = basis == Basis::measured ? 0 : basis == Basis::derived ? 0.15 : 0.35;
+  return std::hypot(unmeasured, doubted_error(machine, key));
 }
 
 std::string_view busiest_fabric(const Scenario& scenario) {
@@ -48,26 +49,49 @@ Verdict verdict_of(const Machine& machine, const Prediction& prediction, double 
   return fullness * (1 + memory_error) > 1 ? Verdict::marginal : Verdict::fits;
 }
 
+MemoryEffect effect_on(const Scenario& scenario, const Unmodelled& setting) {
+  if (setting.effect != MemoryEffect::more_activations) return setting.effect;
+  return scenario.recompute == Recompute::full ? MemoryEffect::small : MemoryEffect::more;
+}
+
+/// Whether so many more parameters would fit at their dearest: each gathered with its gradient, and with fp32 master
+/// weights, gradients and moments on the GPU and in host memory alike.
+bool has_room_for(Count parameters, const Scenario& scenario, const Prediction& prediction) {
+  constexpr Bytes kStateBytes = 16;
+  const Count shards = scenario.zero_stage == 0 ? 1 : scenario.shard_group > 0 ? scenario.shard_group : scenario.dp();
+  const Bytes each = parameters * 2 * size_of(scenario.compute_dtype()) + parameters * kStateBytes / shards;
+  const Bytes host = std::ranges::max(prediction.node.host) + each * std::min(scenario.gpus, scenario.gpus_per_node);
+  const double memory_error = runtime_profile(scenario.runtime, scenario.machine->runtimes).memory_error;
+  return fullness_of(*scenario.machine, needed_device_bytes(prediction) + each, host).worst() * (1 + memory_error) <= 1;
+}
+
 }  // namespace
 
 Uncertainty uncertainty_of(const Scenario& scenario, const Prediction& prediction) {
   const RuntimeProfile runtime = runtime_profile(scenario.runtime, scenario.machine->runtimes);
   Uncertainty uncertainty{time_error_of(scenario, prediction, runtime), runtime.memory_error};
-  for (const Unmodelled& setting : scenario.unmodelled) {
-    uncertainty.time_error = std::hypot(uncertainty.time_error, kUnmodelledTimeError);
-    if (setting.effect == MemoryEffect::small) uncertainty.memory_error += kSmallMemoryError;
-  }
-  uncertainty.verdict = undecided_by(scenario, !prediction.failure).empty()
+  const auto is_small = [&](const Unmodelled& setting) { return effect_on(scenario, setting) == MemoryEffect::small; };
+  if (!scenario.unmodelled.empty()) uncertainty.time_error = std::hypot(uncertainty.time_error, kUnmodelledTimeError);
+  if (std::ranges::any_of(scenario.unmodelled, is_small)) uncertainty.memory_error += kSmallMemoryError;
+  uncertainty.verdict = undecided_by(scenario, prediction).empty()
                             ? verdict_of(*scenario.machine, prediction, uncertainty.memory_error)
                             : Verdict::unknown;
   return uncertainty;
 }
 
+std::vector<Unmodelled> undecided_by(const Scenario& scenario, const Prediction& prediction) {
+  std::vector<Unmodelled> settings = undecided_by(scenario, !prediction.failure);
+  std::erase_if(settings, [&](const Unmodelled& setting) {
+    return setting.most_parameters > 0 && has_room_for(setting.most_parameters, scenario, prediction);
+  });
+  return settings;
+}
+
 std::vector<Unmodelled> undecided_by(const Scenario& scenario, bool nearest_fits) {
   std::vector<Unmodelled> settings = scenario.unmodelled;
   std::erase_if(settings, [&](const Unmodelled& setting) {
-    return setting.effect != MemoryEffect::unknown &&
-           setting.effect != (nearest_fits ? MemoryEffect::more : MemoryEffect::less);
+    const MemoryEffect effect = effect_on(scenario, setting);
+    return effect != MemoryEffect::unknown && effect != (nearest_fits ? MemoryEffect::more : MemoryEffect::less);
   });
   return settings;
 }

@@ -26,7 +26,9 @@ struct Uncertainty {
 
 Uncertainty uncertainty_of(const Scenario& scenario, const Prediction& prediction);
 
-/// The settings that keep a job from having a verdict, given whether the nearest job fits.
+/// The settings that keep this job from having a verdict.
+std::vector<Unmodelled> undecided_by(const Scenario& scenario, const Prediction& prediction);
+/// The same where all that is known is whether the nearest job fits.
 std::vector<Unmodelled> undecided_by(const Scenario& scenario, bool nearest_fits);
 
 std::string_view name_of(Verdict verdict);

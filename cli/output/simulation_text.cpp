@@ -12,6 +12,7 @@
 #include "cli/output/table.hpp"
 #include "model/machine.hpp"
 #include "model/scenario_keys.hpp"
+#include "simulator/fullness.hpp"
 
 namespace rankcast {
 namespace {
@@ -43,31 +44,75 @@ std::string failure_moment(const OutOfMemory& failure) {
   }
 }
 
-std::string failure_verdict(const OutOfMemory& failure, bool marginal, const Style& style) {
-  const bool on_device = failure.tier == Tier::device;
-  const bool on_disk = failure.tier == Tier::nvme;
-  const std::string where =
-      on_device ? fmt::format("rank {} runs out of GPU memory", failure.rank)
-                : fmt::format("the node of rank {} runs out of {}", failure.rank, on_disk ? "NVMe space" : "host RAM");
-  const std::string request =
-      fmt::format("Tried to allocate {} for {}, with {} of {} in use.{}", format_bytes(failure.requested),
-                  printable(failure.tensor), format_bytes(failure.in_use), format_bytes(failure.capacity),
-                  on_device || on_disk ? "" : " Expect exit code -9, with no message.");
-  const std::string_view verdict = marginal ? "MARGINAL" : "DOES NOT FIT";
-  return wrap((marginal ? style.caution(verdict) : style.bad(verdict)) + "  ",
-              fmt::format("{}{} {}.", marginal ? "probably does not fit: " : "", where, failure_moment(failure)),
-              style.width) +
-         wrap(std::string(verdict.size() + 2, ' '), request, style.width);
+std::string failure_place(const OutOfMemory& failure) {
+  const std::string where = failure.tier == Tier::device
+                                ? fmt::format("rank {} runs out of GPU memory", failure.rank)
+                                : fmt::format("the node of rank {} runs out of {}", failure.rank,
+                                              failure.tier == Tier::nvme ? "NVMe space" : "host RAM");
+  return fmt::format("{} {}", where, failure_moment(failure));
+}
+
+std::string failed_request(const OutOfMemory& failure) {
+  const bool on_host = failure.tier != Tier::device && failure.tier != Tier::nvme;
+  return fmt::format("Tried to allocate {} for {}, with {} of {} in use.{}", format_bytes(failure.requested),
+                     printable(failure.tensor), format_bytes(failure.in_use), format_bytes(failure.capacity),
+                     on_host ? " Expect exit code -9, with no message." : "");
+}
+
+/// The fullest store first. On the GPU that is without the allocator's cache, which grows into whatever is free.
+std::string needs(const Simulation& simulation) {
+  const Machine& machine = *simulation.scenario().machine;
+  const auto of = [](Bytes used, Bytes capacity) {
+    return fmt::format("{} of {} GiB", format_gib(used), format_gib(capacity));
+  };
+  const std::string gpu = of(needed_device_bytes(simulation.prediction), machine.device.memory_bytes());
+  const PhaseMemory peak = simulation.overall_peak();
+  switch (fullness_of(machine, simulation.prediction).tightest()) {
+    case Store::device:
+      return gpu + " needed on the fullest GPU";
+    case Store::nvme:
+      return fmt::format("{} of a node's NVMe and {} of a GPU needed", of(peak.nvme, machine.nvme.capacity_bytes()),
+                         gpu);
+    default:
+      return fmt::format("{} of a node's host RAM and {} of a GPU needed", of(peak.host, machine.host.memory_bytes()),
+                         gpu);
+  }
 }
 
 std::string verdict_lines(const Simulation& simulation, const Style& style) {
-  const bool marginal = simulation.uncertainty.verdict == Verdict::marginal;
-  if (simulation.prediction.failure) return failure_verdict(*simulation.prediction.failure, marginal, style);
-  return fmt::format("{}{} of {} GiB on the fullest GPU, {} a step\n",
-                     marginal ? style.caution("MARGINAL") + "  probably fits: " : style.good("FITS") + "  ",
-                     format_gib(simulation.overall_peak().device),
-                     format_gib(simulation.scenario().machine->device.memory_bytes()),
-                     format_time(simulation.prediction.step_time));
+  const std::optional<OutOfMemory>& failure = simulation.prediction.failure;
+  const std::string outcome =
+      failure ? failure_place(*failure) + "."
+              : fmt::format("{}, {} a step", needs(simulation), format_time(simulation.prediction.step_time));
+  const auto lines = [&](const std::string& verdict, const std::string& first, const std::string& second) {
+    const std::string indent(without_colour(verdict).size() + 2, ' ');
+    return wrap(verdict + "  ", first, style.width) + (second.empty() ? "" : wrap(indent, second, style.width));
+  };
+  const std::string request = failure ? failed_request(*failure) : "";
+  switch (simulation.uncertainty.verdict) {
+    case Verdict::fits:
+      return lines(style.good("FITS"), outcome, "");
+    case Verdict::marginal:
+      return lines(style.caution("MARGINAL"), (failure ? "probably does not fit: " : "probably fits: ") + outcome,
+                   request);
+    case Verdict::does_not_fit:
+      return lines(style.bad("DOES NOT FIT"), outcome, request);
+    case Verdict::unknown:
+      break;
+  }
+  std::vector<std::string> settings;
+  for (const Unmodelled& setting : undecided_by(simulation.scenario(), simulation.prediction))
+    settings.push_back(printable(setting.setting));
+  return lines(style.caution("NO VERDICT"),
+               fmt::format("{} {} not modelled.", joined(settings, "; "), settings.size() == 1 ? "is" : "are"),
+               "All figures are those of the nearest job: " + outcome);
+}
+
+/// " (2 nodes of 8, 3,200 Gbit/s each)", or nothing for one node.
+std::string nodes_remark(const Scenario& scenario) {
+  if (scenario.nodes() == 1) return "";
+  return fmt::format(" ({} nodes of {}, {} Gbit/s each)", format_count(scenario.nodes()), scenario.gpus_per_node,
+                     format_count(std::llround(scenario.machine->network.node_gbps)));
 }
 
 std::string strategy_name(const Scenario& scenario) {
@@ -153,7 +198,7 @@ std::string phase_lines(const Simulation& simulation, const Style& style) {
 }
 
 /// What the table of phases leaves out, where there is something to say.
-std::string memory_remarks(const Simulation& simulation, const Style& style) {
+std::string memory_remarks(const Simulation& simulation) {
   std::string text;
   const auto [lightest, heaviest] = std::ranges::minmax_element(
       simulation.prediction.ranks, {}, [](const RankPrediction& rank) { return rank.usage.tensor_bytes.peak; });
@@ -162,10 +207,6 @@ std::string memory_remarks(const Simulation& simulation, const Style& style) {
   if (most - least > most / 100) {
     text += fmt::format("  Ranks differ: tensors peak at {} GiB on rank {} and at {} on rank {}.\n", format_gib(least),
                         lightest->simulated_rank, format_gib(most), heaviest->simulated_rank);
-  }
-  if (const Count retries = simulation.worst_rank().allocator_retries; retries > 0) {
-    text += wrap("  ", fmt::format("The allocator flushes its cache {} a step to make room.", plural(retries, "time")),
-                 style.width);
   }
   if (simulation.prediction.node.nvme_written_in_step > 0) {
     text += fmt::format("  A node writes {} a day to NVMe.\n", format_si(simulation.nvme_bytes_written_per_day(), "B"));
@@ -216,15 +257,15 @@ std::string describe_job(const Scenario& scenario) {
   parts.emplace_back(choice_name("precision", scenario.precision));
   parts.push_back(fmt::format("{} x {} tokens", scenario.micro_batch, format_count(scenario.seq_len)));
   if (scenario.grad_accum > 1) parts.push_back(fmt::format("accumulation {}", scenario.grad_accum));
-  return fmt::format("{} on {} of {}: {}", printable(scenario.model->name),
+  return fmt::format("{} on {} of {}{}: {}", printable(scenario.model->name),
                      plural(scenario.gpus, scenario.machine->device.is_cpu ? "rank" : "GPU"),
-                     printable(scenario.machine->name), joined(parts, ", "));
+                     printable(scenario.machine->name), nodes_remark(scenario), joined(parts, ", "));
 }
 
 std::string render_simulation(const Simulation& simulation, const Style& style) {
   return joined({verdict_lines(simulation, style) + wrap("", describe_job(simulation.scenario()), style.width),
                  peak_lines(simulation.worst_rank(), style),
-                 phase_lines(simulation, style) + memory_remarks(simulation, style), time_lines(simulation, style)},
+                 phase_lines(simulation, style) + memory_remarks(simulation), time_lines(simulation, style)},
                 "\n");
 }
 

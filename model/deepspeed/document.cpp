@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include <fmt/core.h>
 
@@ -82,6 +83,8 @@ std::optional<Count> DeepSpeedDocument::count(std::string_view path, Count least
     refuse(path, "DeepSpeed cannot read this text as a whole number", fmt::format("Write {} without quotes", *whole));
   if (whole && *whole >= least && *whole <= most) return whole;
   if (!to_number(value)) refuse_type(path, "a whole number");
+  // jq and JavaScript round 2^63 - 1, which stands for no limit, up.
+  if (most == std::numeric_limits<Count>::max() && *to_number(value) >= static_cast<double>(most)) return most;
   refuse(path, whole || *to_number(value) > static_cast<double>(most) ? "is out of range" : "is not a whole number",
          fmt::format("Give a whole number from {} to {}", least, most));
 }

@@ -8,6 +8,7 @@
 
 #include "model/document.hpp"
 #include "model/dtype.hpp"
+#include "model/unmodelled.hpp"
 #include "model/value.hpp"
 
 namespace rankcast {
@@ -42,10 +43,9 @@ class DeepSpeedDocument {
   std::string file_;
 };
 
-/// Refuses the unknown keys that DeepSpeed refuses, and returns warnings about those that it silently ignores.
+/// Refuses the unknown keys that DeepSpeed refuses, and returns warnings about those that have no effect.
 std::vector<std::string> check_deepspeed_keys(const DeepSpeedDocument& document);
-/// Warnings about the settings in use that are not modelled.
-std::vector<std::string> unmodelled_deepspeed_features(const DeepSpeedDocument& document);
+std::vector<Unmodelled> unmodelled_deepspeed_features(const DeepSpeedDocument& document);
 /// Refuses what DeepSpeed refuses in that stage, among the settings that have no scenario key.
 void check_deepspeed_combinations(const DeepSpeedDocument& document, Count stage);
 

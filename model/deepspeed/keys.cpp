@@ -1,4 +1,4 @@
-// The keys that DeepSpeed 0.19 knows, and the features among them that are not modelled.
+// The keys that DeepSpeed 0.19 knows.
 #include <algorithm>
 #include <array>
 
@@ -52,36 +52,6 @@ constexpr auto kConfigSections = std::to_array<ConfigSection>({
     {"optimizer", false, "type params legacy_fusion"},
 });
 
-struct Feature {
-  std::string_view path;  // in use if true, or an object that does not say it is off
-  std::string_view name;
-};
-
-constexpr auto kUnmodelledFeatures = std::to_array<Feature>({
-    {"zero_optimization.zenflow", "ZenFlow"},
-    {"zero_optimization.offload_optimizer.super_offload", "SuperOffload"},
-    {"zero_optimization.enable_sanity_checks", "the traffic of sanity checks"},
-    {"compile.deepcompile", "DeepCompile"},
-    {"aio.use_gds", "GPUDirect Storage"},
-    {"tensor_parallel.tp_overlap_comm", "overlap in AutoTP"},
-    {"torch_autocast.enabled", "autocast"},
-    {"amp.enabled", "Apex AMP"},
-    {"hybrid_engine.enabled", "the hybrid engine"},
-    {"elasticity.enabled", "the elastic choice of batch sizes"},
-    {"data_efficiency.enabled", "data efficiency"},
-    {"curriculum_learning.enabled", "curriculum learning"},
-    {"progressive_layer_drop.enabled", "progressive layer drop"},
-    {"eigenvalue.enabled", "the computation of eigenvalues"},
-    {"quantize_training.enabled", "quantised training"},
-    {"compression_training", "compression"},
-    {"weight_quantization", "weight quantisation"},
-    {"sparse_attention", "sparse attention"},
-    {"sparse_gradients", "the exchange of sparse gradients"},
-    {"graph_harvesting", "graph harvesting"},
-    {"flops_profiler.enabled", "the cost of the flops profiler"},
-    {"wall_clock_breakdown", "the cost of DeepSpeed's timers"},
-});
-
 std::string joined_path(std::string_view section, std::string_view key) {
   return section.empty() ? std::string(key) : fmt::format("{}.{}", section, key);
 }
@@ -108,8 +78,6 @@ std::string remedy_for_unknown(const std::string& key, const std::vector<std::st
   return suggestion(key, std::vector<std::string_view>(names.begin(), names.end()), "Remove it");
 }
 
-bool is_in_use(const Value& value) { return to_flag(value).value_or(!value.members().empty()); }
-
 }  // namespace
 
 std::vector<std::string> check_deepspeed_keys(const DeepSpeedDocument& document) {
@@ -131,30 +99,12 @@ std::vector<std::string> check_deepspeed_keys(const DeepSpeedDocument& document)
                                      remedy_for_unknown(key, names)));
     }
   }
-  return warnings;
-}
-
-std::vector<std::string> unmodelled_deepspeed_features(const DeepSpeedDocument& document) {
-  std::vector<std::string> warnings;
-  for (const Feature& feature : kUnmodelledFeatures) {
-    if (is_in_use(document.at(feature.path))) {
-      warnings.push_back(
-          fmt::format("{}: {} is not modelled; the figures are those without it", feature.path, feature.name));
-    }
-  }
-  for (const char* path : {"zero_optimization.memory_efficient_linear", "managed_gradient_accumulation"}) {
-    if (document.flag(path) == false)
-      warnings.push_back(fmt::format("{} = false is not modelled; the figures are those with it", path));
-  }
   if (std::ranges::any_of(document.at("activation_checkpointing").members(), [](const auto& entry) {
         return to_flag(entry.value).value_or(false) && entry.key != "number_checkpoints";
       })) {
     warnings.emplace_back(
         "activation_checkpointing turns no recomputation on and does not reach transformers' checkpointing; use "
         "recompute and activation_offload");
-  }
-  if (to_count(document.at("pipeline.activation_checkpoint_interval")).value_or(0) > 0) {
-    warnings.emplace_back("pipeline.activation_checkpoint_interval is not modelled; use recompute");
   }
   return warnings;
 }

@@ -122,7 +122,7 @@ class DeepSpeedReader {
   }
 
   void read_offload() {
-    std::optional<bool> pinned;
+    bool has_pinning = false;
     for (const char* key : {"offload_optimizer", "offload_param"}) {
       const auto path = [key](const char* member) { return fmt::format("zero_optimization.{}.{}", key, member); };
       take_as_written(key, path("device"));
@@ -130,17 +130,10 @@ class DeepSpeedReader {
           document_.states(path("device")) ? lower_case(shown(document_.at(path("device")))) : "none";
       const auto pins = document_.flag(path("pin_memory"));
       if (device == "none") continue;
-      if (pinned && *pinned != pins.value_or(true)) {
-        findings_.warnings.emplace_back(
-            "pin_memory differs between the offload blocks, which is not modelled; offload_optimizer's holds for both");
-      } else if (!pinned) {
-        take("pin_memory", path("pin_memory"), pins);
-        pinned = pins.value_or(true);
-      }
-      if (device != "nvme") continue;
-      if (!document_.states(path("nvme_path")))
-        findings_.warnings.push_back(fmt::format("DeepSpeed will not start without {}", path("nvme_path")));
-      take_as_written("nvme_path", path("nvme_path"));
+      // Offloaded parameters are pinned whatever their block says, so the optimizer's block decides.
+      if (!has_pinning) take("pin_memory", path("pin_memory"), pins);
+      has_pinning = true;
+      if (device == "nvme") take_as_written("nvme_path", path("nvme_path"));
     }
   }
 
@@ -152,13 +145,6 @@ class DeepSpeedReader {
            std::optional(document_.is_on("optimizer.params.torch_adam") ? "adamw_foreach" : "adamw_fused"));
     } else if (type == "lion" || type == "sgd") {
       take("optimizer", "optimizer.type", std::optional(type));
-    } else {
-      findings_.warnings.push_back(fmt::format("optimizer.type {} is not modelled; the figures are those of AdamW",
-                                               shown(document_.at("optimizer.type"))));
-    }
-    if (document_.flag("optimizer.params.fp32_optimizer_states") == false) {
-      findings_.warnings.emplace_back(
-          "optimizer.params.fp32_optimizer_states = false is not modelled; the states are planned in fp32");
     }
     assume("param_groups", "single", "the DeepSpeed config builds the optimizer");
     for (const char* key : {"lr", "betas", "weight_decay"})
@@ -180,9 +166,12 @@ bool is_deepspeed_config(const Value& document) {
 DeepSpeedConfig read_deepspeed_config(const Value& written, const std::string& file, Count hidden,
                                       FoundSettings& findings) {
   const DeepSpeedDocument document(written, file);
-  for (const auto check : {check_deepspeed_keys, unmodelled_deepspeed_features}) {
-    for (const std::string& warning : check(document))
-      findings.warnings.push_back(file.empty() ? warning : fmt::format("{}: {}", file, warning));
+  for (const std::string& warning : check_deepspeed_keys(document))
+    findings.warnings.push_back(file.empty() ? warning : fmt::format("{}: {}", file, warning));
+  for (Unmodelled& feature : unmodelled_deepspeed_features(document)) {
+    // The key that names this very config is no override of it.
+    const SettingSource source = feature.key == "deepspeed" ? SettingSource::change : SettingSource::deepspeed;
+    findings.left_out.push_back({std::move(feature), source});
   }
   return DeepSpeedReader(document, findings).read(hidden);
 }

@@ -15,6 +15,9 @@ bool is_deepspeed_config(const Value& document);
 DeepSpeedConfig read_deepspeed_config(const Value& written, const std::string& file, Count hidden,
                                       FoundSettings& findings);
 
+/// to_deepspeed_config() with only the keys that rankcast reads.
+Value stored_deepspeed_config(const Scenario& scenario);
+
 /// Settles the members of scenario.deepspeed that depend on scenario keys, and refuses what DeepSpeed refuses in the
 /// scenario's stage, which need not be the file's.
 void fit_deepspeed_config(Scenario& scenario, const std::string& file);

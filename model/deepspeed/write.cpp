@@ -1,8 +1,10 @@
+#include <algorithm>
 #include <type_traits>
 
 #include <fmt/core.h>
 
 #include "model/deepspeed/fields.hpp"
+#include "model/deepspeed/read.hpp"
 #include "model/document.hpp"
 #include "model/quantity.hpp"
 #include "model/resolve.hpp"
@@ -97,7 +99,9 @@ void write_optimizer(const Scenario& scenario, Value& config) {
   if (scenario.optimizer == OptimizerKind::lion) {
     if (type != "lion") config["optimizer"] = Value::object({{"type", "Lion"}});
   } else {
-    if (type == "lion" || type == "sgd") config["optimizer"] = Value::object({{"type", "AdamW"}});
+    const bool keeps_unmodelled = std::ranges::count(scenario.unmodelled, "optimizer", &Unmodelled::key) > 0;
+    if (type != "adam" && type != "adamw" && !keeps_unmodelled)
+      config["optimizer"] = Value::object({{"type", "AdamW"}});
     const bool torch_adam = scenario.optimizer != OptimizerKind::adamw_fused;
     write_if(torch_adam, config, "optimizer.params.torch_adam", torch_adam);
   }
@@ -109,6 +113,20 @@ void write_optimizer(const Scenario& scenario, Value& config) {
   write("optimizer.params.betas", Value::list({scenario.beta1, scenario.beta2}));
   write("optimizer.params.weight_decay", scenario.weight_decay);
 }
+
+// What is read beside the members of visit_deepspeed_fields().
+constexpr std::string_view kOtherReadKeys =
+    "train_batch_size train_micro_batch_size_per_gpu gradient_accumulation_steps gradient_clipping bf16.enabled "
+    "bf16.bf16_master_weights_and_grads bf16.bf16_optimizer_states fp16.enabled fp16.fp16_master_weights_and_grads "
+    "data_types.grad_accum_dtype data_types.param_dtype communication_data_type seq_parallel_communication_data_type "
+    "optimizer.type optimizer.params.lr optimizer.params.betas optimizer.params.weight_decay "
+    "optimizer.params.torch_adam zero_allow_untested_optimizer prescale_gradients gradient_predivide_factor "
+    "gradient_allreduce_op tensor_parallel.autotp_size sequence_parallel_size pipeline.stages expert_parallel.enabled "
+    "expert_parallel.autoep_size expert_parallel.use_grouped_mm";
+constexpr std::string_view kOtherReadZeroKeys =
+    "stage overlap_comm mics_shard_size allgather_bucket_size offload_optimizer.device offload_optimizer.pin_memory "
+    "offload_optimizer.nvme_path offload_param.device offload_param.pin_memory offload_param.nvme_path "
+    "zeropp_loco_param.err_beta zeropp_loco_param.reset_T";
 
 }  // namespace
 
@@ -122,6 +140,21 @@ Value to_deepspeed_config(const Scenario& scenario) {
   write_zero(scenario, config);
   write_layout(scenario, config);
   write_optimizer(scenario, config);
+  return config;
+}
+
+Value stored_deepspeed_config(const Scenario& scenario) {
+  constexpr Count kLargestExactInJson = Count{1} << 53;
+  const Value whole = to_deepspeed_config(scenario);
+  Value config = Value::object();
+  for (const std::string& path : split(kOtherReadKeys, ' ')) copy_at(whole, path, config);
+  for (const std::string& path : split(kOtherReadZeroKeys, ' ')) copy_at(whole, "zero_optimization." + path, config);
+  visit_deepspeed_fields(scenario.deepspeed, [&](std::string_view path, const auto&...) {
+    // Only a default that stands for no limit is so large.
+    if (to_count(value_at(whole, path)).value_or(0) <= kLargestExactInJson) copy_at(whole, path, config);
+  });
+  if (scenario.deepspeed.loco && !value_at(config, "zero_optimization.zeropp_loco_param").is_object())
+    set_at(config, "zero_optimization.zeropp_loco_param", Value::object());
   return config;
 }
 

@@ -22,6 +22,9 @@ struct Decoder {
 /// `file` is for messages, and may be empty.
 Decoder find_decoder(const Value& config, const std::string& file);
 
+/// Those keys of a config that rankcast reads.
+Value stored_config(const Value& config);
+
 /// With moe.num_experts above 0, MLPs become DeepSpeed MoE layers.
 Architecture build_architecture(const Value& config, const std::string& name, const std::string& file = {},
                                 const MoeSettings& moe = {});

@@ -69,6 +69,12 @@ ModelConfig::ModelConfig(const Value& written, const Family& family, std::string
   }
 }
 
+std::vector<std::string> ModelConfig::written_keys() const {
+  std::vector<std::string> paths;
+  for (const auto& [key, name] : spelt_.members()) paths.push_back(name.as_text());
+  return paths;
+}
+
 bool ModelConfig::holds(Condition condition) const {
   if (condition == kYes || condition == kNo) return condition == kYes;
   if (at(condition).is_null()) return false;

@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "model/families/family.hpp"
 #include "model/value.hpp"
@@ -21,6 +22,9 @@ class ModelConfig {
   [[nodiscard]] bool knows(std::string_view key) const { return values_.find(key) != nullptr; }
   [[nodiscard]] const Value& at(std::string_view key) const { return values_.at(key); }
   void set(std::string_view key, Value value) { values_[key] = std::move(value); }
+
+  /// The paths of the keys that were taken from the file.
+  [[nodiscard]] std::vector<std::string> written_keys() const;
 
   [[nodiscard]] bool holds(Condition condition) const;
   /// From 1 to `most`.

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "model/error.hpp"
+#include "model/families/family.hpp"
 #include "model/machine.hpp"
 #include "model/quantity.hpp"
 #include "model/resolution/fields.hpp"
@@ -15,6 +16,7 @@ namespace {
 // Far above any real job, and far enough below 2^63 for sums of tensors of 8-byte elements.
 constexpr double kMaxActivationElements = 0x1p52;
 constexpr double kMaxTokensInStep = 0x1p44;
+constexpr Count kWidestFlashHead = 256;
 
 class ScenarioChecker {
  public:
@@ -24,6 +26,7 @@ class ScenarioChecker {
     check_ranks();
     check_framework();
     check_device();
+    if (job_.runtime == Runtime::torch) check_attention();
     check_lengths();
     for (const Block& block : model_.blocks) check_block(block);
     check_experts();
@@ -120,6 +123,11 @@ class ScenarioChecker {
     forbid(job_.offload_optimizer != Offload::none && job_.shard_group > 0 && job_.shard_group < job_.dp() * job_.cp,
            "offload_optimizer", "MiCS reduces gradients among replicas on the device, and refuses offload",
            "Leave out one of the two");
+    if (job_.offload_param == Offload::nvme && job_.deepspeed.offload_param.buffer_count < 2) {
+      throw InputError({"", "zero_optimization.offload_param.buffer_count", "1",
+                        "DeepSpeed stops for want of a swap buffer when it reads one parameter while it holds another",
+                        "Raise it; the default is 5"});
+    }
   }
 
   void check_deepspeed_types() const {
@@ -158,6 +166,8 @@ class ScenarioChecker {
       forbid(job_.framework == Framework::fsdp1 && degree > 1, key, "is modelled with FSDP2, but not with FSDP1",
              "Use framework fsdp2");
     }
+    forbid(job_.fsdp_wrap == FsdpWrap::none && (job_.pp > 1 || job_.ep > 1), "fsdp_wrap",
+           "is not modelled together with pp or ep", "Use layer");
     forbid(job_.ep > 1 && job_.shard_group > 0, "shard_group", "is not modelled together with ep",
            "Leave out one of the two");
     forbid(job_.framework == Framework::fsdp1 && uses_ring(), "cp_kind", "PyTorch's ring attention needs FSDP2",
@@ -204,6 +214,25 @@ class ScenarioChecker {
            "FlashAttention 2 needs an Ampere GPU or a later one", "Use sdpa");
     forbid(job_.attention == AttentionKind::flash3 && !device.supports(DType::fp8), "attention",
            "FlashAttention 3 needs a Hopper GPU", "Use flash or sdpa");
+  }
+
+  void check_attention() const {
+    const bool flash = job_.attention == AttentionKind::flash || job_.attention == AttentionKind::flash3;
+    const bool stores_scores = job_.attention == AttentionKind::eager || job_.attention == AttentionKind::fused_softmax;
+    forbid(flash && job_.precision == Precision::fp32, "attention", "FlashAttention takes no fp32",
+           "Use sdpa, or a 16-bit precision");
+    const auto is_too_wide = [](const Block& block) { return block.attention.qk_dim > kWidestFlashHead; };
+    forbid(flash && std::ranges::any_of(model_.blocks, is_too_wide), "attention",
+           "FlashAttention takes heads of at most 256 dimensions", "Use sdpa");
+    forbid(stores_scores && uses_ring(), "attention", "ring attention needs a fused kernel",
+           "Use sdpa or flash, or cp_kind ulysses");
+    if (job_.attention == AttentionKind::sdpa && job_.framework != Framework::megatron &&
+        !find_family(model_.family)->has_sdpa) {
+      refuse("attention", fmt::format("transformers has no sdpa for {}", model_.family), "Use eager or flash");
+    }
+    forbid(job_.precision == Precision::fp8 && job_.framework == Framework::megatron && !job_.transformer_engine,
+           "precision", "Megatron has fp8 only in Transformer Engine's layers",
+           "Use bf16, or fused kernels with transformer_engine");
   }
 
   void check_lengths() const {

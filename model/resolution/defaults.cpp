@@ -82,6 +82,13 @@ void assume_sharding(Settings& settings) {
     settings.correct("no_sync", false, "it is a choice under FSDP only");
   } else if (has_launch_files(settings)) {
     settings.assume("no_sync", true, "accelerate and the Trainer accumulate so, unless sync_each_batch is set");
+  } else {
+    settings.assume("no_sync", false, "a plain loop; the Trainer's has no_sync, unless sync_each_batch is set");
+  }
+  if (is_deepspeed(settings) && settings.count("base_bits", 16) < 16 && settings.count("zero_stage", 0) == 3) {
+    constexpr const char* kReason = "transformers skips zero.Init for a quantised model";
+    settings.correct("zero_init", false, kReason);
+    settings.assume("zero_init", false, kReason);
   }
   const bool full_shard = settings.count("zero_stage", 0) == 3;
   settings.assume("zero_init", full_shard);
@@ -120,9 +127,7 @@ void assume_precision(Settings& settings, const Machine& machine) {
 void assume_kernels(Settings& settings, const Architecture& model) {
   const bool runs_transformers = !is_megatron(settings) && settings.at("runtime") != "native";
   if (runs_transformers && !find_family(model.family)->has_sdpa) {
-    const std::string reason = fmt::format("transformers has no sdpa for {}", model.family);
-    if (settings.at("attention") == "sdpa") settings.warn(reason + ", so the real job needs another attention");
-    settings.assume("attention", "eager", reason);
+    settings.assume("attention", "eager", fmt::format("transformers has no sdpa for {}", model.family));
   }
   settings.assume("kernels", runs_transformers ? "eager" : "fused");
   if (!is_megatron(settings)) {

@@ -116,8 +116,9 @@ Value field_values(const Scenario& scenario) {
   // Left open where they mean nothing, so that a stored scenario takes their defaults under another framework.
   if (!scenario.is_fsdp()) values["fsdp_wrap"] = values["no_sync"] = Value();
   if (scenario.framework != Framework::megatron) values["transformer_engine"] = Value();
+  // Nodes that only follow from gpus stay open, so that gpus can be changed alone.
   const bool evenly_filled = scenario.gpus % scenario.gpus_per_node == 0 || scenario.nodes() == 1;
-  values["nodes"] = evenly_filled ? Value(scenario.nodes()) : Value();
+  values["nodes"] = scenario.nodes_stated && evenly_filled ? Value(scenario.nodes()) : Value();
   return values;
 }
 

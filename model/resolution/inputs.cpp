@@ -4,8 +4,6 @@
 #include <array>
 #include <map>
 
-#include <fmt/core.h>
-
 #include "model/deepspeed/read.hpp"
 #include "model/document.hpp"
 #include "model/error.hpp"
@@ -13,7 +11,9 @@
 #include "model/machine.hpp"
 #include "model/model_source.hpp"
 #include "model/quantity.hpp"
+#include "model/resolution/checkpoint.hpp"
 #include "model/resolution/fields.hpp"
+#include "model/resolution/nodes.hpp"
 #include "model/text_file.hpp"
 #include "model/trainers/trainers.hpp"
 
@@ -49,7 +49,7 @@ class InputFiles {
  public:
   const Value& read(const std::string& path) {
     const auto [entry, is_new] = documents_.try_emplace(path);
-    if (is_new) entry->second = read_document(path);
+    if (is_new) entry->second = read_document(path_from("", path));
     return entry->second;
   }
 
@@ -71,7 +71,7 @@ FoundSettings read_scenario_file(const std::string& file, InputFiles& files) {
   }
   for (Setting& setting : found.settings) {
     if (setting.key == "nvme_path" && setting.value != "")
-      setting.value = path_from(folder_of(file), setting.value.as_text());
+      setting.value = typed_path_from(folder_of(file), setting.value.as_text());
   }
   return found;
 }
@@ -81,26 +81,8 @@ void read_foreign_files(Settings& settings, Count gpus_per_node, InputFiles& fil
        {std::pair{"accelerate", &read_accelerate_config}, {"trainer", &read_trainer_config}}) {
     const Setting* named = settings.find(key);
     if (named == nullptr) continue;
-    const std::string file = path_from(folder_of(named->file), named->value.as_text());
+    const std::string file = typed_path_from(named->base_folder(), named->value.as_text());
     settings.merge(read(files.read(file), file, {settings, gpus_per_node}));
-  }
-}
-
-void note_model_limits(const ModelSource& source, const Architecture& model, Settings& settings) {
-  for (const std::string& assumption : source.assumptions) settings.note(assumption);
-  if (const std::string wrapper = find_decoder(source.config, source.file).wrapper; !wrapper.empty()) {
-    settings.warn(
-        fmt::format("{} is multimodal: only its language model is planned, without the vision tower", wrapper));
-  }
-  if (source.config.at("quantization_config").is_object() && settings.at("base_bits").is_null()) {
-    settings.note("quantization_config describes the checkpoint; training starts from 16-bit weights");
-  }
-  if (to_count(source.config.at("num_nextn_predict_layers")).value_or(0) > 0) {
-    settings.note("the multi-token prediction layers are left out, as transformers leaves them out");
-  }
-  const auto is_stacked = [](const Block& block) { return block.moe && block.moe->stacked; };
-  if (settings.count("lora_rank", 0) > 0 && std::ranges::any_of(model.blocks, is_stacked)) {
-    settings.note("routed experts and routers are frozen and get no adapters");
   }
 }
 
@@ -110,25 +92,28 @@ std::shared_ptr<const Architecture> load_model(Settings& settings) {
     throw InputError(
         {.key = "model", .problem = "is missing", .remedy = "Give a preset such as llama-3.1-8b, or a config.json"});
   }
-  const ModelSource source = find_model(spec->value, folder_of(spec->file), spec->file);
+  const ModelSource source = find_model(spec->value, spec->base_folder(), spec->file);
   Scenario wanted;
   assign_fields(settings, wanted);
   Architecture model =
       build_architecture(source.config, source.name, source.file.empty() ? spec->file : source.file, wanted.moe);
   if (wanted.lora_rank > 0) add_lora(model, wanted.lora_rank, wanted.lora_targets);
-  note_model_limits(source, model, settings);
+  read_checkpoint(source, model, settings);
   return std::make_shared<const Architecture>(std::move(model));
 }
 
 void load_deepspeed(const Setting& spec, ScenarioInputs::Loaded& loaded) {
-  const std::string file = spec.value.is_text() ? path_from(folder_of(spec.file), spec.value.as_text()) : spec.file;
-  const Value written = spec.value.is_text() ? parse_hjson(read_text_file(file, kMaxDocumentBytes), file) : spec.value;
+  const bool is_path = spec.value.is_text();
+  const std::string file = is_path ? typed_path_from(spec.base_folder(), spec.value.as_text()) : spec.file;
+  const std::string path = path_from("", file);
+  const Value written = is_path ? parse_hjson(read_text_file(path, kMaxDocumentBytes), file) : spec.value;
   // Hjson takes an empty file for an empty config, which would be planned as stage 0.
-  if (spec.value.is_text() && written == Value::object()) {
+  if (is_path && written == Value::object()) {
     throw InputError({.file = file, .problem = "is empty", .remedy = "Give a DeepSpeed config, or leave the file out"});
   }
   loaded.deepspeed_file = file;
   loaded.deepspeed_config = read_deepspeed_config(written, file, loaded.model->hidden, loaded.deepspeed);
+  if (const auto permissions = permissions_of(path)) loaded.deepspeed_config.permissions = *permissions;
 }
 
 }  // namespace
@@ -146,6 +131,7 @@ ScenarioInputs::Loaded load_inputs(const ScenarioRequest& request) {
   settings.assume("machine", kDefaultMachine);
   loaded.machine = resolve_machine(settings.at("machine"), folder_of(settings.find("machine")->file));
   read_foreign_files(settings, loaded.machine->gpus_per_node, files);
+  loaded.machine = place_on_nodes(settings, loaded.machine);
   loaded.model = load_model(settings);
   if (const Setting* spec = settings.find("deepspeed")) load_deepspeed(*spec, loaded);
   return loaded;
@@ -153,7 +139,7 @@ ScenarioInputs::Loaded load_inputs(const ScenarioRequest& request) {
 
 bool is_loaded_key(std::string_view key) {
   constexpr auto kKeys =
-      std::to_array<std::string_view>({"model", "machine", "deepspeed", "trainer", "accelerate", "lora_rank",
+      std::to_array<std::string_view>({"model", "machine", "nodes", "deepspeed", "trainer", "accelerate", "lora_rank",
                                        "lora_targets", "moe.num_experts", "moe.top_k", "moe.every", "moe.residual"});
   return std::ranges::find(kKeys, key) != kKeys.end();
 }

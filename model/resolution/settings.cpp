@@ -8,6 +8,7 @@
 #include "model/quantity.hpp"
 #include "model/scenario_keys.hpp"
 #include "model/suggest.hpp"
+#include "model/text_file.hpp"
 
 namespace rankcast {
 namespace {
@@ -30,6 +31,8 @@ bool refines(const Setting& winner, const Setting& loser) {
 
 }  // namespace
 
+std::string Setting::base_folder() const { return folder.value_or(folder_of(file)); }
+
 void FoundSettings::add(Setting setting) {
   const ScenarioKey& key = key_named(setting.key, setting.file);
   if (setting.value.is_null()) return;
@@ -46,7 +49,9 @@ void FoundSettings::add(Setting setting) {
 
 void FoundSettings::add_keys(const Value& keys, SettingSource source, const std::string& file) {
   for (const auto& [key, value] : keys.members()) {
-    if (!same_name(key, "moe")) {
+    if (key == "unmodelled") {
+      for (Unmodelled& setting : read_unmodelled(value, file)) left_out.push_back({std::move(setting), source});
+    } else if (!same_name(key, "moe")) {
       add({key, value, source, file});
     } else if (const Value moe = value.is_null() ? value : checked_value({"moe", KeyKind::document}, value, file);
                moe.is_text()) {
@@ -60,6 +65,8 @@ void FoundSettings::add_keys(const Value& keys, SettingSource source, const std:
 void Settings::merge(const FoundSettings& findings) {
   for (const std::string& assumption : findings.assumptions) note(assumption);
   for (const std::string& warning : findings.warnings) warn(warning);
+  merged_.left_out.insert(merged_.left_out.end(), findings.left_out.begin(), findings.left_out.end());
+  if (!findings.tool.empty()) merged_.tool = findings.tool;
   for (Setting setting : findings.settings) {
     if (std::ranges::find(unset_, setting.key) != unset_.end()) continue;
     const auto rival = std::ranges::find(merged_.settings, setting.key, &Setting::key);
@@ -70,6 +77,22 @@ void Settings::merge(const FoundSettings& findings) {
     if (setting.source < rival->source) std::swap(setting, *rival);
     override_with(*rival, setting);
   }
+}
+
+void Settings::leave_out(Unmodelled setting) {
+  setting.derived = true;
+  merged_.left_out.push_back({std::move(setting)});
+}
+
+std::vector<Unmodelled> Settings::unmodelled() const {
+  std::vector<Unmodelled> held;
+  for (const auto& [setting, source] : merged_.left_out) {
+    const Setting* rival = find(setting.key);
+    // The real job reads all its files, so one of them does not replace another.
+    const bool replaced = rival != nullptr && rival->source < source && rival->source <= SettingSource::scenario;
+    if (!replaced && std::ranges::count(held, setting.setting, &Unmodelled::setting) == 0) held.push_back(setting);
+  }
+  return held;
 }
 
 void Settings::override_with(Setting& winner, const Setting& loser) {

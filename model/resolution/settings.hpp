@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "model/unmodelled.hpp"
 #include "model/value.hpp"
 
 namespace rankcast {
@@ -28,10 +30,18 @@ struct Setting {
   Value value;
   SettingSource source = SettingSource::built_in;
   std::string file;
-  std::string written_as;  // the key in that file, if another; of a default, its reason
-  Value overridden;        // the stated value that this one replaced
+  std::string written_as;             // the key in that file, if another; of a default, its reason
+  Value overridden;                   // the stated value that this one replaced
+  std::optional<std::string> folder;  // that a path in `value` is relative to, if not that of `file`
 
+  [[nodiscard]] std::string base_folder() const;
   [[nodiscard]] bool stated() const { return source <= SettingSource::deepspeed; }
+};
+
+/// A setting that is not modelled holds until the user overrides its key from above `source`.
+struct LeftOut {
+  Unmodelled setting;
+  SettingSource source = SettingSource::built_in;
 };
 
 /// What was taken from some inputs, and what the user should know about them.
@@ -39,6 +49,8 @@ struct FoundSettings {
   std::vector<Setting> settings;
   std::vector<std::string> assumptions;
   std::vector<std::string> warnings;
+  std::vector<LeftOut> left_out;
+  std::string tool;  // whose trainer's file this is
 
   /// Checks the value against its key; throws InputError. A null value is left out.
   void add(Setting setting);
@@ -64,9 +76,13 @@ class Settings {
   [[nodiscard]] const Value& at(std::string_view key) const;
   [[nodiscard]] std::int64_t count(std::string_view key, std::int64_t otherwise) const;
   [[nodiscard]] const FoundSettings& result() const { return merged_; }
+  /// Those that no override has replaced, each once.
+  [[nodiscard]] std::vector<Unmodelled> unmodelled() const;
 
   void note(std::string assumption) { merged_.assumptions.push_back(std::move(assumption)); }
   void warn(std::string warning) { merged_.warnings.push_back(std::move(warning)); }
+  /// For what follows from the settings themselves, and so is found again in a stored scenario.
+  void leave_out(Unmodelled setting);
 
  private:
   void override_with(Setting& winner, const Setting& loser);

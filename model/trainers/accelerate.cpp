@@ -73,11 +73,7 @@ FoundSettings read_accelerate_config(const Value& document, const std::string& n
   if (!is_accelerate_config(document))
     file.refuse("distributed_type", "is missing", "Give a file that `accelerate config` wrote");
   file.take("gpus", "num_processes");
-  if (const Count nodes = file.count_or("num_machines", 1), gpus = file.count_or("num_processes", 0);
-      gpus > 0 && nodes != ceil_div(gpus, job.gpus_per_node)) {
-    file.warn("num_machines",
-              fmt::format("does not agree with the machine's {} GPUs a node, which are planned", job.gpus_per_node));
-  }
+  if (file.states("num_processes") || file.count_or("num_machines", 1) > 1) file.take("nodes", "num_machines");
   if (file.is_on("mixed_precision")) file.take("precision", "mixed_precision");
   if (file.states("mixed_precision")) file.assume("precision", "fp32", "accelerate's mixed_precision is off");
   if (file.is_on("dynamo_config.dynamo_backend")) file.take("kernels", "dynamo_config.dynamo_backend", "compiled");
@@ -88,6 +84,7 @@ FoundSettings read_accelerate_config(const Value& document, const std::string& n
     read_accelerate_deepspeed(file);
   } else if (type == "fsdp") {
     read_fsdp(file, "distributed_type", 1, job);
+    file.assume("fsdp_wrap", "none", "accelerate wraps no layer unless fsdp_auto_wrap_policy says so");
   } else if (type == "megatron_lm") {
     read_accelerate_megatron(file);
   } else if (type == "multi_gpu" || !file.is_on("distributed_type")) {

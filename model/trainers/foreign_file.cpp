@@ -12,6 +12,23 @@
 #include "model/text_file.hpp"
 
 namespace rankcast {
+namespace {
+
+/// The file's folder, those above it and the current one, each spelt from the file's path as it was typed.
+std::vector<std::string> launch_folders(const std::string& file) {
+  namespace fs = std::filesystem;
+  std::error_code unknown;
+  std::vector<std::string> folders{folder_of(file)};
+  for (fs::path whole = fs::absolute(path_from("", file), unknown).lexically_normal().parent_path();
+       whole.has_relative_path(); whole = whole.parent_path()) {
+    const fs::path above = (fs::path(folders.back()) / "..").lexically_normal();
+    folders.push_back(above == "." ? "" : above.string());
+  }
+  folders.emplace_back();
+  return folders;
+}
+
+}  // namespace
 
 ForeignFile::ForeignFile(const Value& document, std::string file, SettingSource source)
     : document_(document), file_(std::move(file)), source_(source) {}
@@ -22,8 +39,13 @@ bool ForeignFile::states(std::string_view path) const {
   return !at(path).is_null() && at(path) != "auto" && at(path) != "";
 }
 
+bool ForeignFile::is_null(std::string_view key) const {
+  return document_.find(key) != nullptr && (at(key).is_null() || word(key) == "none");
+}
+
 bool ForeignFile::is_on(std::string_view path) const {
-  return states(path) && word(path) != "none" && at(path) != Value::list() && to_flag(at(path)).value_or(true);
+  return states(path) && word(path) != "none" && at(path) != Value::list() && to_number(at(path)) != 0.0 &&
+         to_flag(at(path)).value_or(true);
 }
 
 std::string ForeignFile::word(std::string_view path) const {
@@ -55,19 +77,15 @@ void ForeignFile::take_if_on(std::string_view key, std::string_view path, Value 
 }
 
 void ForeignFile::take_path(std::string_view key, std::string_view path) {
-  if (!is_on(path)) return;
-  if (at(path).is_text()) {
-    std::error_code unknown;
-    std::vector<std::filesystem::path> folders{
-        std::filesystem::absolute(file_, unknown).lexically_normal().parent_path()};
-    while (folders.back().has_relative_path()) folders.push_back(folders.back().parent_path());
-    folders.push_back(std::filesystem::current_path(unknown));
-    for (const auto& folder : folders) {
-      const std::string found = path_from(folder.string(), at(path).as_text());
-      if (is_file(found) || is_file(found + "/config.json")) return take(key, path, found);
-    }
-  }
+  if (!is_on(path) || taken(key) != nullptr) return;
   take(key, path);
+  if (!at(path).is_text()) return;
+  for (const std::string& folder : launch_folders(file_)) {
+    const std::string found = path_from(folder, at(path).as_text());
+    if (!is_file(found) && !is_file(found + "/config.json")) continue;
+    findings_.settings.back().folder = folder;
+    return;
+  }
 }
 
 void ForeignFile::assume(std::string_view key, Value value, std::string reason) {
@@ -75,14 +93,18 @@ void ForeignFile::assume(std::string_view key, Value value, std::string reason) 
     findings_.add({std::string(key), std::move(value), SettingSource::file_default, file_, std::move(reason)});
 }
 
-void ForeignFile::warn(std::string_view path, std::string_view consequence) {
-  const std::string value = at(path).is_object() ? "" : " = " + shown(at(path));
-  findings_.warnings.push_back(fmt::format("{}: {}{} {}", file_, path, value, consequence));
+void ForeignFile::leave_out(Unmodelled setting) { findings_.left_out.push_back({std::move(setting), source_}); }
+
+void ForeignFile::leave_out(std::string_view path, MemoryEffect effect, std::string nearest, std::string key) {
+  // An object's members are not read, and may be secrets.
+  const bool plain = !at(path).is_object() && std::ranges::none_of(at(path).items(), &Value::is_object);
+  leave_out({plain ? fmt::format("{} = {}", path, shown(at(path))) : std::string(path), effect, std::move(nearest),
+             std::move(key)});
 }
 
-void ForeignFile::warn_of_unmodelled(std::initializer_list<std::string_view> paths) {
+void ForeignFile::leave_out_if_on(MemoryEffect effect, std::initializer_list<std::string_view> paths) {
   for (const std::string_view path : paths) {
-    if (is_on(path)) warn(path, "is not modelled; the figures are those without it");
+    if (is_on(path)) leave_out(path, effect, "without it");
   }
 }
 
@@ -101,6 +123,7 @@ FoundSettings ForeignFile::findings(std::string_view tool) const {
     if (name != setting.key) list += fmt::format(" ({})", name);
   }
   FoundSettings all = findings_;
+  if (source_ == SettingSource::trainer) all.tool = tool;
   all.assumptions.push_back(fmt::format("from {}, read as {}'s: {}", file_, tool, list.empty() ? "nothing" : list));
   return all;
 }

@@ -18,6 +18,8 @@ class ForeignFile {
   [[nodiscard]] const Value& at(std::string_view path) const;
   /// Neither absent nor "auto".
   [[nodiscard]] bool states(std::string_view path) const;
+  /// Written as null, which to some tools is not the same as absent.
+  [[nodiscard]] bool is_null(std::string_view key) const;
   /// Stated, and not false, 0, "none" or empty.
   [[nodiscard]] bool is_on(std::string_view path) const;
   /// In lower case; empty where it is not stated.
@@ -35,8 +37,10 @@ class ForeignFile {
   /// The tool's own default.
   void assume(std::string_view key, Value value, std::string reason);
 
-  void warn(std::string_view path, std::string_view consequence);
-  void warn_of_unmodelled(std::initializer_list<std::string_view> paths);
+  /// Records a setting that is not modelled; the arguments are those of Unmodelled.
+  void leave_out(Unmodelled setting);
+  void leave_out(std::string_view path, MemoryEffect effect, std::string nearest, std::string key = {});
+  void leave_out_if_on(MemoryEffect effect, std::initializer_list<std::string_view> paths);
   [[noreturn]] void refuse(std::string_view path, std::string problem, std::string remedy) const;
 
   /// With one assumption that lists what was taken.

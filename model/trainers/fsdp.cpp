@@ -47,29 +47,51 @@ void read_fsdp_strategy(ForeignFile& file, const JobSoFar& job) {
     file.take("zero_stage", path, strategy->stage);
     const Count gpus =
         job.settings.count("gpus", file.taken("gpus") != nullptr ? file.taken("gpus")->value.as_integer() : 0);
-    if (strategy->within_node && gpus > job.gpus_per_node) file.take("shard_group", path, job.gpus_per_node);
+    const Count nodes = job.settings.count("nodes", file.count_or("num_machines", 1));
+    const Count each = nodes > 1 && gpus >= nodes ? std::min(gpus / nodes, job.gpus_per_node) : job.gpus_per_node;
+    if (strategy->within_node && gpus > each) file.take("shard_group", path, each);
     return;
   }
 }
 
-void warn_of_fsdp_tuning(ForeignFile& file) {
-  const auto expect = [&](std::string_view name, std::string_view usual, std::string_view planned) {
+void read_fsdp_units(ForeignFile& file) {
+  const std::string path = fsdp_path(file, "auto_wrap_policy");
+  if (const std::string policy = file.word(path); policy == "no_wrap" || policy == "transformer_based_wrap") {
+    file.take("fsdp_wrap", path, policy == "no_wrap" ? "none" : "layer");
+  } else if (!policy.empty()) {
+    file.leave_out(path, MemoryEffect::unknown, "of one unit a layer", "fsdp_wrap");
+    file.assume("fsdp_wrap", "layer", "the nearest to the file's policy");
+  }
+}
+
+/// Prefetching changes by one the number of layers that are gathered at a time.
+void leave_out_fsdp_tuning(ForeignFile& file) {
+  const auto expect = [&](std::string_view name, std::string_view usual, MemoryEffect effect, const char* nearest) {
     const std::string path = fsdp_path(file, name);
-    if (file.states(path) && file.word(path) != usual) file.warn(path, fmt::format("is not modelled; {}", planned));
+    if (file.states(path) && file.word(path) != usual) file.leave_out(path, effect, nearest);
   };
-  expect("auto_wrap_policy", "transformer_based_wrap", "each layer is planned as one unit");
-  expect("backward_prefetch", "backward_pre", "BACKWARD_PRE is planned");
-  expect("forward_prefetch", "false", "the figures are those without it");
+  expect("backward_prefetch", "backward_pre", MemoryEffect::small, "of BACKWARD_PRE");
+  expect("forward_prefetch", "false", MemoryEffect::small, "without it");
+  expect("limit_all_gathers", "true", MemoryEffect::more, "with it");
+  file.leave_out_if_on(MemoryEffect::more, {fsdp_path(file, "ignored_modules")});
+}
+
+Count fsdp_version_of(const ForeignFile& file, Count otherwise) {
+  return file.count_or("fsdp_version", file.count_or(fsdp_path(file, "version"), otherwise));
 }
 
 }  // namespace
 
+bool states_fsdp2(const ForeignFile& file) {
+  return (file.is_on("fsdp") || file.is_on("fsdp_config")) && fsdp_version_of(file, 1) == 2;
+}
+
 void read_fsdp(ForeignFile& file, std::string_view reason, Count default_version, const JobSoFar& job) {
   if (file.at("fsdp_config").is_text())
-    file.warn("fsdp_config", "is not read; state zero_stage, offload_param and recompute yourself");
+    file.leave_out("fsdp_config", MemoryEffect::unknown,
+                   "without that file; state zero_stage, offload_param and recompute", "zero_stage");
   read_fsdp_strategy(file, job);
-  const Count version = file.count_or("fsdp_version", file.count_or(fsdp_path(file, "version"), default_version));
-  file.take("framework", reason, version == 1 ? "fsdp1" : "fsdp2");
+  file.take("framework", reason, fsdp_version_of(file, default_version) == 1 ? "fsdp1" : "fsdp2");
   for (const char* key : {"offload_param", "offload_optimizer"}) {
     file.take_if_on(key, fsdp_path(file, "offload_params"), "cpu");
     file.take_if_on(key, fsdp_path(file, "cpu_offload"), "cpu");
@@ -78,7 +100,8 @@ void read_fsdp(ForeignFile& file, std::string_view reason, Count default_version
   file.take("pin_memory", fsdp_path(file, "cpu_offload_pin_memory"));
   file.take("zero_init", fsdp_path(file, "cpu_ram_efficient_loading"));
   file.take_if_on("recompute", fsdp_path(file, "activation_checkpointing"), "full");
-  warn_of_fsdp_tuning(file);
+  read_fsdp_units(file);
+  leave_out_fsdp_tuning(file);
 }
 
 }  // namespace rankcast

@@ -6,6 +6,8 @@
 
 namespace rankcast {
 
+bool states_fsdp2(const ForeignFile& file);
+
 /// Reads `fsdp_config`, whose keys may start with "fsdp_", and the older list of options in `fsdp`.
 /// `reason` is the key that turns FSDP on.
 void read_fsdp(ForeignFile& file, std::string_view reason, Count default_version, const JobSoFar& job);

@@ -66,7 +66,7 @@ TEST_CASE("layers differ as their family says") {
   CHECK(resolve_model("phi-4-mini")->blocks[0].attention.rotary_dim == 96);
   CHECK(resolve_model("falcon-40b")->blocks[0].parallel);
   CHECK(resolve_model(keys_of("model_type: kimi_k2, architectures: [DeepseekV3ForCausalLM]"))->family == "deepseek_v3");
-  CHECK(mentions(resolved("model: {model_type: llava, text_config: {}}").warnings, "only its language model"));
+  CHECK(mentions(resolved("model: {model_type: llava, text_config: {}}").warnings, "the vision tower is not modelled"));
 }
 
 TEST_CASE("a config that cannot be planned is refused under its own key") {

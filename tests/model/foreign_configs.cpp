@@ -124,7 +124,7 @@ TEST_CASE("an accelerate config gives the launch") {
             .scenario.zero_stage == 2);
   CHECK(launch("distributed_type: MULTI_GPU").scenario.framework == Framework::ddp);
   CHECK(launch("distributed_type: 'NO'\nmixed_precision: 'no'").scenario.precision == Precision::fp32);
-  CHECK(mentions(launch("distributed_type: MULTI_GPU\nnum_processes: 8\nnum_machines: 2").warnings, "num_machines"));
+  CHECK(launch("distributed_type: MULTI_GPU\nnum_processes: 8\nnum_machines: 2").scenario.gpus_per_node == 4);
   check_refusal([&] { resolved("deepspeed: " + folder.write("empty.json", "\n")); }, "is empty");
   check_refusal([&] { launch("distributed_type: XLA"); }, "distributed_type = XLA");
 }

@@ -98,9 +98,11 @@ TEST_CASE("a stored scenario resolves to itself") {
 TEST_CASE("a stored scenario holds every key, and takes changes") {
   const ScratchFolder folder;
   const Value stored = to_value(scenario_of("zero_stage: 3, offload_param: cpu, grad_accum: 2"));
+  const std::vector<std::string_view> left_open{"trainer",   "accelerate", "moe.capacity_factor", "nodes",
+                                                "fsdp_wrap", "no_sync",    "transformer_engine"};
   for (const ScenarioKey& key : scenario_keys()) {
     INFO(key.name);
-    const bool optional = key.name == "trainer" || key.name == "accelerate" || key.name == "moe.capacity_factor";
+    const bool optional = std::ranges::count(left_open, key.name) > 0;
     CHECK(value_at(stored, key.name).is_null() == optional);
   }
   const std::string file = folder.write("a.json", to_json(stored));
@@ -127,20 +129,57 @@ TEST_CASE("what the real job does otherwise than asked or planned is said") {
   for (const auto& [keys, part] : std::vector<std::pair<std::string, std::string>>{
            {"framework: fsdp2, overlap_comm: false", "always overlap"},
            {"framework: ddp, precision: bf16_pure, grad_dtype: fp32", "whatever grad_dtype says"},
-           {"machine: l40s, attention: flash3", "priced as version 2"},
            {"framework: ddp, zero_init: true", "zero_init is false"},
-           {"precision: fp32, attention: flash", "takes no fp32"},
            {"zero_stage: 2, grad_dtype: fp32", "whatever grad_dtype says"},
-           {"moe: {num_experts: 4}, recompute: full", "auxiliary loss"},
+           {"model: mixtral-8x7b, moe: {drop_tokens: false}", "moe.drop_tokens has no effect"},
+           {"model: mixtral-8x7b, moe: {min_capacity: 8, capacity_factor: 1}", "moe.min_capacity has no effect"},
+           {"model: mixtral-8x7b, routing_skew: 2", "routing_skew has no effect without ep"},
+           {"model: mixtral-8x7b, routing_skew: 2, ep: 2, moe: {capacity_factor: 1}", "routing_skew has no effect"},
+           {"moe: {max_group_size: 0}", "moe.max_group_size has no effect"},
+           {"pp: 2, zero_stage: 1, overlap_comm: true", "overlap_comm has no effect"},
+           {"overlap_comm: true", "overlap_comm has no effect"},
+           {"pin_memory: false", "pin_memory has no effect"},
+           {"no_sync: true", "no_sync is false"},
+           {"transformer_engine: true", "transformer_engine is false"},
+           {"zero_stage: 3, zero_init: true, lora_rank: 8, base_bits: 4", "skips zero.Init"},
        }) {
     INFO(keys);
     CHECK(mentions(resolved(keys).warnings, part));
   }
   CHECK(mentions(resolved("framework: fsdp1, grad_accum: 2").assumptions, "sync_each_batch"));
   CHECK_FALSE(mentions(resolved("framework: fsdp1").assumptions, "sync_each_batch"));
+  CHECK(mentions(resolved("machine: l40s, attention: flash3").assumptions, "priced as version 2"));
+  CHECK(resolved("model: mixtral-8x7b, routing_skew: 2, ep: 2, zero_stage: 2, overlap_comm: true").warnings.empty());
+}
+
+TEST_CASE("Transformer Engine is a setting of its own") {
+  const ResolvedScenario local = resolved("framework: megatron, attention: fused_softmax");
+  CHECK_FALSE(local.scenario.transformer_engine);
+  CHECK(mentions(local.assumptions, "transformer_engine false"));
+  CHECK(scenario_of("framework: megatron").transformer_engine);
+  CHECK(scenario_of("framework: megatron, attention: fused_softmax, transformer_engine: true").transformer_engine);
+}
+
+TEST_CASE("nodes give the GPUs, or share them") {
+  const auto shape = [](const std::string& keys, const std::string& file = {}) {
+    const Scenario job = scenario_of(keys, file);
+    return std::pair(job.nodes(), job.gpus / job.nodes());
+  };
+  using Shape = std::pair<Count, Count>;
+  CHECK(shape("nodes: 4") == Shape(4, 8));
+  CHECK(shape("nodes: 4, gpus: 8") == Shape(4, 2));
+  CHECK(shape("machine: rtx-4090, gpus: 8") == Shape(1, 8));
+  CHECK(shape("machine: rtx-4090, gpus: 8, nodes: 4") == Shape(4, 2));
+  CHECK(shape("machine: rtx-4090, gpus: 8, nodes: 2") == Shape(2, 4));
+  check_refused("nodes: 3, gpus: 8", "does not divide the 8 GPUs");
+  check_refused("nodes: 1, gpus: 16", "puts 16 GPUs in a node");
+
   const ScratchFolder folder;
-  const std::string trainer = folder.write("sft.yaml", "base_model: llama-3.1-8b\ngradient_accumulation_steps: 2\n");
-  CHECK(mentions(resolved("framework: fsdp2, trainer: " + trainer).warnings, "sync_each_batch"));
+  const std::string stored = folder.write("a.json", to_json(to_value(scenario_of("nodes: 2"))));
+  CHECK(shape("", stored) == Shape(2, 8));
+  CHECK(shape("gpus: 32", stored) == Shape(4, 8));
+  CHECK(shape("nodes: 4", stored) == Shape(4, 8));
+  CHECK(shape("machine: alcf-polaris", stored) == Shape(4, 4));
 }
 
 TEST_CASE("a DeepSpeed key that does not suit the layout names its file") {
@@ -186,6 +225,14 @@ TEST_CASE("wrong values and refused combinations name their key") {
            {"framework: megatron, zero_stage: 3", "optimizer only"},
            {"machine: a100-sxm-80gb, precision: fp8", "has no fp8"},
            {"machine: v100-sxm-16gb, attention: flash", "Ampere"},
+           {"precision: fp32, attention: flash", "takes no fp32"},
+           {"model: gpt-oss-20b, attention: sdpa", "no sdpa"},
+           {"model: {model_type: llama, head_dim: 512}, attention: flash", "at most 256"},
+           {"framework: fsdp2, cp: 2, attention: eager", "needs a fused kernel"},
+           {"framework: megatron, precision: fp8, transformer_engine: false", "Transformer Engine"},
+           {"deepspeed: {zero_optimization: {stage: 3, offload_optimizer: {device: nvme}}}", "nvme_path: is missing"},
+           {"offload_param: nvme, deepspeed: {zero_optimization: {stage: 3, offload_param: {buffer_count: 1}}}",
+            "buffer_count = 1"},
            {"model: gpt2, seq_len: 2048", "learned positions"},
            {"base_bits: 4", "lora_rank"},
            {"seq_len: 16M, micro_batch: 64k", "limit"},

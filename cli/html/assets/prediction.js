@@ -8,9 +8,11 @@ const TIME_PARTS = [["compute", 0], ["exposed_communication", 4], ["exposed_offl
   ([key, index]) => ({ key: `${key}_s`, name: spaced(key), colour: colour(index) }));
 const MOMENTS = { setup: "set-up", forward: "forward pass", backward: "backward pass", step: "optimizer step" };
 
-const fullest = (prediction) => Math.max(...Object.values(prediction.phases).map((phase) => phase.device_bytes));
+// Without the allocator's cache, which grows into whatever is free.
+const fullest = (prediction) => prediction.needed_device_bytes;
 const timeRange = (prediction) => prediction.step_time_range_s.map(seconds).join(" to ");
 const verdictOf = (prediction) => {
+  if (prediction.verdict === "unknown") return toned("caution", "No verdict");
   if (prediction.verdict === "marginal") return toned("caution", `Marginal: probably ${prediction.fits ? "fits" : "does not fit"}`);
   return prediction.fits ? toned("good", "Fits") : toned("bad", "Does not fit");
 };
@@ -33,8 +35,8 @@ function timeBars(rows) {
 function predictionTiles(prediction) {
   const { scenario } = prediction;
   return tiles(
-    ["GPU memory", bytes(fullest(prediction)), `of ${bytes(prediction.capacity_device_bytes)}`],
-    ["Step", seconds(prediction.step_time_s), prediction.fits ? timeRange(prediction) : "if it fitted"],
+    ["GPU memory needed", bytes(fullest(prediction)), `of ${bytes(prediction.capacity_device_bytes)}`],
+    ["Step", seconds(prediction.step_time_s), prediction.failure ? "if it fitted" : timeRange(prediction)],
     ["Tokens/s a GPU", count(prediction.tokens_per_s_per_gpu), `${metric(prediction.tokens_per_s_per_gpu * scenario.gpus)} in all`],
     ["MFU", percent(prediction.mfu), "of the dense peak"],
     ["Host RAM a node", bytes(prediction.peak_host_bytes), `of ${bytes(prediction.capacity_host_bytes)}`],
@@ -43,13 +45,16 @@ function predictionTiles(prediction) {
 
 function trialsSection(title, remark, trials) {
   const row = (trial) => [
-    [html("code", {}, trial.flags), trial.note && toned("soft", ` ${trial.note}`)],
-    toned(trial.fits ? "good" : "bad", bytes(trial.needed_device_bytes)), bytes(trial.peak_host_bytes), seconds(trial.step_time_s),
+    [html("code", {}, trial.flags), trial.note && toned("soft", ` ${trial.note}`),
+      Object.values(trial.where).map((line) => html("div", {}, toned("soft", line)))],
+    toned({ true: "good", false: "bad", null: "caution" }[trial.fits], bytes(trial.needed_device_bytes)), bytes(trial.peak_host_bytes), seconds(trial.step_time_s),
   ];
   return trials?.length > 0 && section(title, remark, table(["change", "GPU memory needed", "host RAM", "step"], trials.map(row)));
 }
 
 const adviceSections = (advice) => [
-  trialsSection("The smallest changes that fit", "Each was simulated.", advice?.remedies),
+  trialsSection(
+    advice?.remedies.some(({ fits }) => fits === null) ? "The smallest changes that the nearest job needs" : "The smallest changes that fit",
+    "Each was simulated.", advice?.remedies),
   trialsSection("What will not help", "", advice?.futile),
 ];

@@ -53,6 +53,8 @@ function show(data) {
   const room = data.capacity_device_bytes - (steady.device_bytes - steady.reserved_bytes);
   const ranks = data.ranks.map((rank) => ({ label: `rank ${rank.ids}`, prediction: rank }));
   page(data, verdictOf(data), data.job,
+    data.undecided_by.length > 0 && html("p", {},
+      `Not modelled: ${data.undecided_by.map(({ setting }) => setting).join("; ")}. All figures are those of the nearest job.`),
     data.failure && html("p", {}, failureText(data.failure)),
     predictionTiles(data),
     adviceSections(data.advice),
