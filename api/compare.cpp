@@ -63,7 +63,9 @@ std::string variant_label(const std::string& file, const Value& changes) {
   for (const auto& [key, value] : changes.members()) {
     const std::string_view name =
         search::is_deepspeed_path(key) ? std::string_view(key).substr(key.find('.') + 1) : key;
-    label += fmt::format("{}{}={}", label.empty() ? "" : " ", name, shown(value));
+    // A config's unread keys may be secrets.
+    const bool is_config = value.is_object() && key != "machine";
+    label += fmt::format("{}{}={}", label.empty() ? "" : " ", name, is_config ? "inline" : shown(value));
   }
   return label;
 }

@@ -28,8 +28,8 @@ void add_own_fsdp(const Scenario& job, ScriptLines& duties) {
                          job.fsdp_wrap == FsdpWrap::layer ? "each layer" : "the model as one unit",
                          job.framework == Framework::fsdp1 ? 1 : 2, shard_ranks(job),
                          job.zero_stage == 3 ? "freeing" : "keeping"));
-  duties.add_if(job.pp > 1,
-                fmt::format("run a 1F1B pipeline of {} stages, with {} virtual stages on each", job.pp, job.vpp));
+  duties.add_if(job.pp > 1, fmt::format("run a 1F1B pipeline of {} stages", job.pp));
+  duties.add_if(job.vpp > 1, fmt::format("interleave {} virtual stages on each", job.vpp));
   duties.add_if(job.tp > 1, fmt::format("use tensor parallelism over {} ranks", job.tp));
   duties.add_if(job.cp > 1,
                 fmt::format("use {} context parallelism over {} ranks", choice_name("cp_kind", job.cp_kind), job.cp));

@@ -80,8 +80,7 @@ class Planner {
       }
     }
     given_ = ventures_.front().inputs.given();
-    climbs_ = options_.gpus.empty() && given_.find("gpus") == nullptr && given_.find("nodes") == nullptr &&
-              options_.maximize.empty();
+    climbs_ = options_.gpus.empty() && given_.find("gpus") == nullptr && options_.maximize.empty();
     report_.compares_clusters = climbs_ || options_.gpus.size() > 1 || options_.machines.size() > 1;
     report_.least_headroom = options_.search.headroom;
     report_.maximized = options_.maximize;

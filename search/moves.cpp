@@ -130,10 +130,13 @@ class MoveList {
   }
 
   void add_gpus() {
-    const Count gpus = 2 * job_.gpus;
     const bool halves = job_.grad_accum % (job_.vpp > 1 ? 2 * job_.pp : 2) == 0;
-    add_if(halves, {{"gpus", gpus}, {"grad_accum", job_.grad_accum / 2}}, {Reach::hardware});
-    add_if(!halves, {{"gpus", gpus}, {"global_batch", 2 * job_.global_batch()}}, {Reach::hardware});
+    const Value nodes = present_.at("nodes").is_null() ? Value() : Value(2 * job_.nodes());
+    add({{"gpus", 2 * job_.gpus},
+         {"nodes", nodes},
+         halves ? Value::Member{"grad_accum", job_.grad_accum / 2}
+                : Value::Member{"global_batch", 2 * job_.global_batch()}},
+        {Reach::hardware});
   }
 
   const Scenario& job_;

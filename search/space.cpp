@@ -107,14 +107,14 @@ Space Space::with(const Value& more) const { return {inputs_, merged(pinned_, mo
 
 /// The framework and the global batch are never chosen: they are those that `simulate` would take.
 void Space::read_job() {
-  gpus_ = fixed_or("gpus", fixed_or("nodes", 1) * inputs_.machine()->gpus_per_node);
-  gpus_per_node_ = is_free("nodes") ? machine_for_job(inputs_.machine(), gpus_)->gpus_per_node
-                                    : ceil_div(gpus_, fixed_or("nodes", 1));
+  gpus_ = fixed_or("gpus", inputs_.machine()->gpus_per_node);
+  gpus_per_node_ = machine_for_job(inputs_.machine(), gpus_)->gpus_per_node;
   Value framework = fixed_.at("framework");
   try {
     const Scenario job = inputs_.resolve(pinned_).scenario;
     framework = choice_name("framework", job.framework);
     global_batch_ = job.global_batch();
+    gpus_per_node_ = job.gpus_per_node;
     // A factor that a total overrode is no longer the user's wish.
     if (fixed_.at("micro_batch") != job.micro_batch) fixed_.erase("micro_batch");
     if (fixed_.at("grad_accum") != job.grad_accum) fixed_.erase("grad_accum");

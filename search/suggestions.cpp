@@ -48,7 +48,7 @@ std::vector<Tip> find_suggestions(const Space& space, const Trial& plan, const S
   for (const Move& move : moves_never_chosen(plan.scenario())) {
     if (std::ranges::any_of(move.changes.members(), is_given)) continue;
     std::optional<Trial> moved = try_trial(space.inputs(), merged(plan.changes, move.changes));
-    if (!moved) continue;
+    if (!moved || (moved->pace() == plan.pace() && moved->fullness.device == plan.fullness.device)) continue;
     std::optional<Trial> best = planned_anew(space, move, plan, *moved, options);
     const bool smaller = moved->fullness.device < (1 - kLeastSaving) * plan.fullness.device;
     if (!best && smaller && moved->keeps(options.headroom) && !brings_doubt(plan.scenario(), moved->scenario()))

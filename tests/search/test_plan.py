@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shlex
 import signal
 import subprocess
@@ -59,7 +60,27 @@ def test_the_nearest_miss_comes_with_what_would_fit(rankcast):
     assert not (rankcast.folder / "out").exists()
 
 
-@pytest.mark.parametrize("flags", [("--zero-stage", 2, "--micro-batch", 8), ("--zero-stage", 0)])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--zero-stage", 2, "--micro-batch", 8),
+        ("--zero-stage", 0),
+        (
+            "--framework",
+            "megatron",
+            "--nodes",
+            2,
+            "--gpus",
+            2,
+            "--recompute",
+            "full",
+            "--zero-stage",
+            1,
+            "--machine",
+            "a100-sxm-40gb",
+        ),
+    ],
+)
 def test_each_remedy_fits_when_typed(rankcast, flags):
     job = ("simulate", "--model", "llama-3.1-8b", *flags)
     remedies = [tip for tip in rankcast.json(*job, status=3)["advice"]["remedies"] if "=" not in tip["flags"]]
@@ -146,6 +167,41 @@ def test_a_suggestion_is_planned_anew(rankcast):
     asked = rankcast.json(*job, "--kernels", "fused", "--loss", "fused_linear_ce")["plans"][0]
     assert liger["step_time_s"] == asked["step_time_s"]
     assert liger["changes"]["micro_batch"] == asked["scenario"]["micro_batch"]
+
+
+def test_plan_and_simulate_print_one_figure(rankcast):
+    def headline_figures(done):
+        return re.search(r"([\d.]+) of ([\d.]+) GiB", done.stdout).groups()
+
+    planned = rankcast("plan", *JOB, "--framework", "megatron", "--tp", 1, "--pp", 2, "--save", "out")
+    assert headline_figures(planned) == headline_figures(rankcast("simulate", "out/scenario.json"))
+
+
+def unmodelled_job(rankcast, memory, **keys):
+    setting = {"setting": "optimizer = oracle", "memory": memory, "nearest": "of AdamW", "key": ""}
+    (rankcast.folder / "job.json").write_text(json.dumps({"gpus": 1, "unmodelled": [setting]} | keys))
+    return "job.json"
+
+
+def test_no_plan_is_said_to_fit_without_a_verdict(rankcast):
+    job = unmodelled_job(rankcast, "more", model="tiny-llama")
+    report = rankcast.json("plan", job, "--csv", "rows.csv", "--save", "out", status=5)
+    assert [each["setting"] for each in report["undecided_by"]] == ["optimizer = oracle"]
+    assert {(each["fits"], each["verdict"]) for each in report["plans"] + report["suggestions"]} == {(None, "unknown")}
+    with (rankcast.folder / "rows.csv").open() as file:
+        assert {(row["fits"], row["verdict"]) for row in csv.DictReader(file)} == {("", "unknown")}
+    assert rankcast("plan", job, status=5).stdout.startswith("NO VERDICT  optimizer = oracle")
+    rankcast("simulate", "out/scenario.json", status=5)
+    assert "optimizer = oracle" in (rankcast.folder / "out/launch.sh").read_text()
+    assert re.search(r"^fits +unknown +unknown$", rankcast("compare", job, "--vary", "gpus=1,2").stdout, re.MULTILINE)
+
+
+@pytest.mark.parametrize(("memory", "status"), [("less", 5), ("more", 3)])
+def test_a_miss_stands_unless_the_real_job_may_need_less(rankcast, memory, status):
+    job = unmodelled_job(rankcast, memory, model="qwen3-8b", framework="ddp")
+    remedies = rankcast.json("plan", job, status=status)["advice"]["remedies"]
+    assert {tip["fits"] for tip in remedies} == {True if memory == "less" else None}
+    assert ("changes that fit" in rankcast("plan", job, status=status).stdout) == (memory == "less")
 
 
 def test_compare_varies_keys_and_names_causes(rankcast):

@@ -2,7 +2,9 @@
 
 import json
 import os
+import resource
 import shutil
+import stat
 import subprocess
 
 import pytest
@@ -81,6 +83,27 @@ def test_only_tuned_keys_change_in_the_users_config(rankcast):
     assert {change["key"] for change in report["changed"]} >= sizes | {"offload_optimizer"}
 
 
+@pytest.mark.parametrize("mode", [0o600, 0o640, None])
+def test_only_the_rewritten_config_keeps_a_secret_and_with_its_sources_mode(rankcast, mode):
+    config = SECRET_CONFIG
+    if mode:
+        config = rankcast.folder / "mine.json"
+        config.write_text(json.dumps(SECRET_CONFIG))
+        config.chmod(mode)
+    job = (*TINY, "--gpus", 2, "--deepspeed", config, "--csv", "rows.csv", "--html", "page.html", "--json")
+    outputs = ("rows.csv", "page.html")
+    texts = [rankcast("compare", *job, "--vary", "micro_batch=1,2").stdout]
+    texts += [(rankcast.folder / name).read_text() for name in outputs]
+    varied = ("--vary", "micro_batch=1,2", "--vary", f"deepspeed={json.dumps({'comet': {'api_key': 'SECRET'}})}")
+    texts += [rankcast("compare", *TINY, *varied).stdout]
+    texts += [rankcast("plan", *job, "--save", "out").stdout]
+    texts += [(rankcast.folder / name).read_text() for name in (*outputs, "out/scenario.json", "out/launch.sh")]
+    assert not [text for text in texts if "SECRET" in text]
+    copy = rankcast.folder / "out/ds_config.json"
+    assert "SECRET" in copy.read_text()
+    assert stat.S_IMODE(copy.stat().st_mode) == (mode or 0o600)
+
+
 @pytest.mark.parametrize("name", ["ds_config.json", "scenario.json", "notes.txt"])
 @pytest.mark.parametrize("folder", ["out", "absent/../out"])
 def test_nothing_is_overwritten(rankcast, name, folder):
@@ -88,6 +111,20 @@ def test_nothing_is_overwritten(rankcast, name, folder):
     (rankcast.folder / "out" / name).write_text("mine")
     assert "nothing is overwritten" in rankcast("plan", *TINY, "--gpus", 1, "--save", folder, status=2).stderr
     assert {path.name: path.read_text() for path in (rankcast.folder / "out").iterdir()} == {name: "mine"}
+
+
+def test_a_save_that_fails_leaves_nothing(rankcast):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    # The config is written last, and it alone is too large.
+    config = SECRET_CONFIG | {"comet": {"project": "x" * 30_000}}
+    job = ("plan", *TINY, "--gpus", 1, "--deepspeed", config, "--save")
+    assert "ds_config.json" in rankcast(*job, "new/deep", status=1, preexec_fn=limit_files).stderr
+    assert not (rankcast.folder / "new").exists()
+    (rankcast.folder / "empty").mkdir()
+    rankcast(*job, "empty", status=1, preexec_fn=limit_files)
+    assert not list((rankcast.folder / "empty").iterdir())
 
 
 @pytest.mark.parametrize("command", [("plan", "--gpus", 1), ("compare", "--vary", "gpus=1,2")])
@@ -185,6 +222,19 @@ def test_a_total_that_the_trainer_would_refuse_is_left_to_deepspeed(rankcast):
     config = json.loads(files["ds_config.json"])
     assert "train_batch_size" not in config
     assert config["train_micro_batch_size_per_gpu"] * config["gradient_accumulation_steps"] == 2
+
+
+def test_a_tools_file_is_changed_in_its_own_keys(rankcast):
+    (rankcast.folder / "sft.yaml").write_text(
+        "model_name_or_path: llama-3.2-1b\nstage: sft\ncutoff_len: 512\nper_device_train_batch_size: 1\nbf16: true\n"
+    )
+    report = rankcast.json("plan", "sft.yaml", "--gpus", 1, "--save", "out")
+    where = "disable_gradient_checkpointing: true, in the LLaMA-Factory file"
+    assert report["changed"] == [{"key": "recompute", "from": "full", "to": "none", "where": where}]
+    assert report["plans"][0]["chosen"]["recompute"] == "none"
+    assert where in (rankcast.folder / "out/launch.sh").read_text()
+    assert "--gradient_checkpointing" not in launch(rankcast.folder / "out", "train.py")[0]
+    assert "disable_gradient_checkpointing" in rankcast("plan", "sft.yaml", "--gpus", 1).stdout
 
 
 # Each of these changes a job that has all of FIXED. Every other key of the schema is in NOT_LAUNCHED.
