@@ -111,7 +111,9 @@ void save_measured_profile(Calibration& calibration, const OutputFile& output) {
 
 void doubt_measurements(Calibration& calibration) {
   for (const CurveFit& fit : calibration.fits) {
-    doubt_misfit(calibration.machine, fit, "what was measured of " + fit.curve, fit.points, kToleranceOfCurve);
+    // One doubt covers all the curves that noise has spoilt.
+    if (!is_disturbed(fit.quality))
+      doubt_misfit(calibration.machine, fit, "what was measured of " + fit.curve, fit.points, kToleranceOfCurve);
     if (fit.curve != "nvme") continue;
     std::erase_if(calibration.warnings, [&](const std::string& warning) {
       if (!warning.starts_with("The NVMe folder")) return false;

@@ -19,8 +19,8 @@ namespace rankcast {
 namespace {
 
 constexpr double kErrorOfDoubtedLog = 0.35;  // as of a figure that nobody measured
-
 constexpr double kErrorOfPcieVariant = 0.15;
+constexpr Count kUsualMostGpusOfNode = 8;
 
 struct ReadLog {
   Log log;
@@ -100,11 +100,12 @@ void match_node_size(const std::vector<ReadLog>& logs, bool size_is_known, Profi
   if (gpus == stated || (gpus < stated && !crosses_nodes) || fullest == nullptr) return;
   const bool keeps = gpus < stated && size_is_known;
   if (!keeps) state_node_size(gpus, fullest->log.source(), update);
-  if (gpus > stated && !size_is_known) return;
-  warnings.push_back(fmt::format(
-      "{}: it has {} GPU(s) on a node, and the base has {}. The profile takes {}{}", fullest->log.path, gpus, stated,
-      keeps ? stated : gpus,
-      keeps ? ", so jobs are placed on fewer nodes than that test was" : "; if a node has more, give --base"));
+  if (gpus > stated && gpus <= kUsualMostGpusOfNode && !size_is_known) return;
+  std::string warning = fmt::format("{}: it has {} GPU(s) on a node, and the base has {}. The profile takes {}",
+                                    fullest->log.path, gpus, stated, keeps ? stated : gpus);
+  if (gpus < stated)
+    warning += keeps ? ", so jobs are placed on fewer nodes than that test was" : "; if a node has more, give --base";
+  warnings.push_back(std::move(warning));
 }
 
 /// The samples of a log that should agree with each other, by a name for messages.

@@ -14,13 +14,11 @@ constexpr double kNoiseOfBusyMachine = 0.1;
 constexpr double kP90OverNoise = 2.44;  // of a normal distribution, whose noise is half its interquartile range
 constexpr std::size_t kMostCurvesNamed = 3;
 
-bool is_disturbed(const Origin& origin) { return origin.fit.noise > kNoiseOfBusyMachine; }
-
 void add_noise_doubt(const Machine& machine, std::vector<std::string>& doubts) {
   std::vector<std::string_view> curves;
   double noise = 0;
   for (const Origin& origin : machine.origins) {
-    if (!is_disturbed(origin)) continue;
+    if (!is_disturbed(origin.fit)) continue;
     const std::string_view key = origin.keys.front();
     curves.push_back(key.substr(0, key.rfind('.')));
     noise = std::max(noise, origin.fit.noise);
@@ -79,6 +77,8 @@ void add_idle_figures(const Machine& machine, std::vector<std::string>& doubts) 
 
 }  // namespace
 
+bool is_disturbed(const FitQuality& fit) { return fit.noise > kNoiseOfBusyMachine; }
+
 std::vector<std::string> doubts_about(const Machine& machine) {
   std::vector<std::string> doubts;
   doubts.reserve(machine.doubts.size());
@@ -92,7 +92,7 @@ std::vector<std::string> doubts_about(const Machine& machine) {
 double doubted_error(const Machine& machine, std::string_view key) {
   const Origin& origin = origin_of(machine, key);
   double error = kP90OverNoise * origin.fit.noise;
-  if (is_disturbed(origin)) error = std::max(error, origin.fit.p90_error);
+  if (is_disturbed(origin.fit)) error = std::max(error, origin.fit.p90_error);
   for (const Doubt& doubt : machine.doubts) {
     if (doubt.keys.empty() || std::ranges::find(doubt.keys, key) != doubt.keys.end())
       error = std::hypot(error, doubt.error);

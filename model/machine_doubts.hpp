@@ -9,6 +9,9 @@
 
 namespace rankcast {
 
+/// Whether its samples were so noisy that other work was probably running.
+bool is_disturbed(const FitQuality& fit);
+
 /// One warning each for what calibration recorded, for noisy measurements, and for stated figures that have no effect.
 std::vector<std::string> doubts_about(const Machine& machine);
 

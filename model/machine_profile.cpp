@@ -176,6 +176,14 @@ class ProfileReader {
   int layers_ = 0;
 };
 
+/// Reports hold this, so it leaves out the notes that no prediction reads.
+Value embedding_spec(const Machine& machine) {
+  Value profile = to_profile(machine);
+  profile.erase("versions");
+  profile.erase("description");
+  return Value::object({{"gpu", profile}});
+}
+
 }  // namespace
 
 std::string_view name_of(IntraNode kind) { return kIntraNodeNames[static_cast<std::size_t>(kind)]; }
@@ -220,7 +228,7 @@ Machine load_profile(const std::string& name_or_path, const std::string& base_fo
   Machine machine;
   ProfileReader(machine).read(name_or_path, base_folder, "");
   check_machine(machine, name_or_path);
-  if (machine.spec.is_null()) machine.spec = Value::object({{"gpu", to_profile(machine)}});
+  if (machine.spec.is_null()) machine.spec = embedding_spec(machine);
   return machine;
 }
 
@@ -228,7 +236,7 @@ Machine machine_of_profile(const Value& profile, const std::string& base_folder)
   Machine machine;
   ProfileReader(machine).apply(profile, base_folder, "machine");
   check_machine(machine, "machine");
-  machine.spec = Value::object({{"gpu", to_profile(machine)}});
+  machine.spec = embedding_spec(machine);
   return machine;
 }
 

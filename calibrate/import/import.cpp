@@ -37,7 +37,7 @@ std::string without_colours(std::string_view line) {
 bool is_date_or_time(std::string_view word) {
   if (word.starts_with('[')) word.remove_prefix(1);
   const auto opens_like = [&](std::string_view shape) {
-    return std::ranges::equal(shape, word.substr(0, shape.size()), [](char wanted, unsigned char letter) {
+    return std::ranges::equal(shape, word.substr(0, shape.size()), [](unsigned char wanted, unsigned char letter) {
       return wanted == '9' ? std::isdigit(letter) != 0 : letter == wanted;
     });
   };

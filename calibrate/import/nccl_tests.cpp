@@ -78,7 +78,7 @@ std::vector<NcclTest> read_nccl_tests(const Log& log) {
       const std::string& rank = std::ranges::find(line, "Rank")[1];
       const auto group = std::ranges::find(line, "Group");
       const std::string colour = line.end() - group < 2 ? "0" : group[1];
-      test.host_of_rank[colour + " " + rank] = on[1];
+      test.host_of_rank[fmt::format("{} {}", colour, rank)] = on[1];
       if (colour == "0") test.host_of_member[rank] = on[1];
     } else if (has_word(line, "algbw")) {
       test.header = line;

@@ -111,7 +111,7 @@ def test_an_interrupted_run_keeps_what_it_finished_and_spares_the_old_profile(ra
         assert kept_in in process.communicate(timeout=60)[1]
         assert process.returncode == -signal.SIGTERM
     assert "host.cores" in figures_of(rankcast.folder / kept_in)
-    assert "partial" in json.loads((rankcast.folder / kept_in).read_text())["doubts"][0]["text"]
+    assert "this profile is partial" in (rankcast.folder / kept_in).read_text()
     if old:
         assert (rankcast.folder / "m.json").read_text() == old
 

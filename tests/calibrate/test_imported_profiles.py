@@ -63,6 +63,17 @@ def test_a_log_that_no_curve_follows_leaves_a_doubt(rankcast):
     profile = profile_of(rankcast, all_reduce_log(H100, 1, 8, lambda size: 300 if size < 2**30 else 30))
     assert "does not reproduce the all_reduce on 8 ranks" in profile["doubts"][0]["text"]
 
+    def answer():
+        report = rankcast.json("simulate", "--model", "llama-3.2-1b", "--zero-stage", 0, "--machine", "p.json")
+        low, high = report["step_time_range_s"]
+        return high / low, " ".join(report["warnings"])
+
+    doubted_range, warnings = answer()
+    assert "does not reproduce" in warnings
+    del profile["doubts"]
+    (rankcast.folder / "p.json").write_text(json.dumps(profile))
+    assert doubted_range > 1.1 * answer()[0]
+
 
 @pytest.mark.parametrize(
     ("log", "cause"),
