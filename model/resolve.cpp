@@ -43,6 +43,7 @@ std::vector<std::string_view> keys_that_matter(const Scenario& scenario) {
   add_if(has_moe, "routing_skew");
   add_if(scenario.moe.num_experts > 0, "moe.top_k");
   add_if(scenario.moe.num_experts > 0, "moe.capacity_factor");
+  add_if(scenario.moe.num_experts > 0 && scenario.recompute == Recompute::full, "reentrant_checkpoint");
   add_if(scenario.objective != Objective::lm, "objective");
   add_if(scenario.lora_rank > 0, "lora_rank");
   add_if(scenario.lora_rank > 0, "lora_targets");
@@ -93,6 +94,8 @@ void report_replacements(const Scenario& scenario, Settings& settings) {
   if (scenario.framework == Framework::ddp && scenario.grad_dtype != scenario.compute_dtype()) {
     settings.warn("under DDP a gradient has the type of its weight, whatever grad_dtype says");
   }
+  if (scenario.framework == Framework::deepspeed && (scenario.shard_group > 0 || scenario.deepspeed.loco))
+    settings.note("DeepSpeed is older than 0.20, which removed MiCS and LoCo");
   // Integer weights are buffers to PyTorch, or cannot be flattened with the others.
   const std::string method = shown(value_at(model.config, "quantization_config.quant_method"));
   if (scenario.base_bits < 16 && scenario.zero_stage == 3 && (method == "awq" || method == "gptq"))
@@ -177,8 +180,9 @@ ResolvedScenario ScenarioInputs::resolve(const Value& changes) const {
   FoundSettings changed;
   changed.add_keys(changes, SettingSource::change, {});
   ScenarioRequest other_files = loaded_->request;
+  const bool placed = loaded_->settings.find("nodes") != nullptr || !changes.at("nodes").is_null();
   for (const Setting& setting : changed.settings) {
-    if (is_loaded_key(setting.key)) other_files.keys[setting.key] = setting.value;
+    if (is_loaded_key(setting.key) || (setting.key == "gpus" && placed)) other_files.keys[setting.key] = setting.value;
   }
   const auto loaded = other_files.keys == loaded_->request.keys ? loaded_ : ScenarioInputs(other_files).loaded_;
 

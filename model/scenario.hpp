@@ -87,6 +87,7 @@ struct Scenario {
   bool transformer_engine = false;  // under Megatron
   LossKind loss = LossKind::hf;
   Recompute recompute = Recompute::none;
+  bool reentrant_checkpoint = false;
   bool activation_offload = false;
   bool tiled_mlp = false;
 

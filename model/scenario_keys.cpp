@@ -67,6 +67,7 @@ std::vector<ScenarioKey> declare_keys() {
     {"transformer_engine", flag, kMath, "true with fused kernels, unless attention is fused_softmax", "Under Megatron, build the layers from Transformer Engine's"},
     {"loss", choice, kMath, "hf; vocab_parallel for Megatron", "hf casts the logits to fp32; fused_linear_ce never holds them whole", {"hf", "fused_ce", "fused_linear_ce", "vocab_parallel"}},
     {"recompute", choice, kMath, "none", "Activation checkpointing: of attention's core, or of whole layers", {"none", "selective", "full"}},
+    {"reentrant_checkpoint", flag, kMath, "false; true with fused_softmax or param_groups single", "Recompute as Megatron-DeepSpeed does, which frees what the auxiliary loss of DeepSpeed MoE layers would keep"},
     {"activation_offload", flag, kMath, "false", "Keep saved activations in host memory"},
     {"tiled_mlp", flag, kMath, "false", "Run each MLP on tiles of the sequence"},
 

@@ -22,6 +22,9 @@ bool is_idle_block(std::string_view path, const Scenario& scenario) {
   const DeepSpeedConfig& config = scenario.deepspeed;
   const bool own_leaves = config.leaf_classes != DeepSpeedConfig().leaf_classes || !config.leaf_names.empty() ||
                           !config.leaf_name_suffixes.empty();
+  // DeepSpeed 0.20 refuses this key whatever its value.
+  if (path == "zero_optimization.mics_hierarchical_params_gather")
+    return !config.mics_hierarchical_params_gather && value_at(config.written, path).is_null();
   return is_idle("zero_optimization.offload_param", scenario.offload_param != Offload::none) ||
          is_idle("zero_optimization.offload_optimizer", scenario.offload_optimizer != Offload::none) ||
          is_idle("zero_optimization.leaf_module", own_leaves) ||

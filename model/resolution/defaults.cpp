@@ -141,6 +141,11 @@ void assume_kernels(Settings& settings, const Architecture& model) {
   }
   settings.assume("loss", is_megatron(settings) ? "vocab_parallel" : "hf");
   settings.assume("param_groups", "decay");
+  if (settings.at("attention") == "fused_softmax" || settings.at("param_groups") == "single") {
+    settings.assume("reentrant_checkpoint", true,
+                    "a script with Megatron's kernels or DeepSpeed's optimizer is taken to use DeepSpeed's checkpoint");
+  }
+  settings.assume("reentrant_checkpoint", false, "as in transformers");
 }
 
 }  // namespace

@@ -41,6 +41,7 @@ void visit_fields(Job& job, const Visit& visit) {
   visit("transformer_engine", job.transformer_engine);
   visit("loss", job.loss);
   visit("recompute", job.recompute);
+  visit("reentrant_checkpoint", job.reentrant_checkpoint);
   visit("activation_offload", job.activation_offload);
   visit("tiled_mlp", job.tiled_mlp);
   visit("optimizer", job.optimizer);
@@ -116,6 +117,7 @@ Value field_values(const Scenario& scenario) {
   // Left open where they mean nothing, so that a stored scenario takes their defaults under another framework.
   if (!scenario.is_fsdp()) values["fsdp_wrap"] = values["no_sync"] = Value();
   if (scenario.framework != Framework::megatron) values["transformer_engine"] = Value();
+  if (scenario.moe.num_experts == 0) values["reentrant_checkpoint"] = Value();
   // Nodes that only follow from gpus stay open, so that gpus can be changed alone.
   const bool evenly_filled = scenario.gpus % scenario.gpus_per_node == 0 || scenario.nodes() == 1;
   values["nodes"] = scenario.nodes_stated && evenly_filled ? Value(scenario.nodes()) : Value();

@@ -30,15 +30,9 @@ Tensor scores_within_best_groups(Tracer& t, const Tensor& scores) {
   return t.pointwise("masked scores", scores.shape(), {biased, mask});
 }
 
-/// Megatron-DeepSpeed and other scripts that leave the optimizer to DeepSpeed use its checkpoint too.
-bool has_reentrant_checkpoint(const Scenario& scenario) {
-  return scenario.attention == AttentionKind::fused_softmax || scenario.param_groups == ParamGroups::single;
-}
-
 /// A reentrant checkpoint, which DeepSpeed's pipeline engine always has, frees all that it recomputed.
 void store_auxiliary_loss(Tracer& t, const Tensor& gates, const Moe& moe) {
-  if (t.scenario.recompute != Recompute::full || t.scenario.pp > 1 || has_reentrant_checkpoint(t.scenario) ||
-      t.reference)
+  if (t.scenario.recompute != Recompute::full || t.scenario.pp > 1 || t.scenario.reentrant_checkpoint || t.reference)
     return;
   if (t.tape.recording) {
     t.auxiliary_losses.store(moe.module, t.tape.steps_leading_to(gates.slot));

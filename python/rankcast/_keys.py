@@ -56,6 +56,7 @@ class ScenarioKeys(TypedDict, total=False):
     transformer_engine: bool
     loss: Literal["hf", "fused_ce", "fused_linear_ce", "vocab_parallel"]
     recompute: Literal["none", "selective", "full"]
+    reentrant_checkpoint: bool
     activation_offload: bool
     tiled_mlp: bool
     optimizer: Literal["adamw_fused", "adamw_foreach", "adamw_loop", "adamw_8bit", "lion", "sgd"]

@@ -98,8 +98,9 @@ TEST_CASE("a stored scenario resolves to itself") {
 TEST_CASE("a stored scenario holds every key, and takes changes") {
   const ScratchFolder folder;
   const Value stored = to_value(scenario_of("zero_stage: 3, offload_param: cpu, grad_accum: 2"));
-  const std::vector<std::string_view> left_open{"trainer",   "accelerate", "moe.capacity_factor", "nodes",
-                                                "fsdp_wrap", "no_sync",    "transformer_engine"};
+  const std::vector<std::string_view> left_open{
+      "trainer",   "accelerate", "moe.capacity_factor", "nodes",
+      "fsdp_wrap", "no_sync",    "transformer_engine",  "reentrant_checkpoint"};
   for (const ScenarioKey& key : scenario_keys()) {
     INFO(key.name);
     const bool optional = std::ranges::count(left_open, key.name) > 0;
@@ -173,6 +174,10 @@ TEST_CASE("nodes give the GPUs, or share them") {
   CHECK(shape("machine: rtx-4090, gpus: 8, nodes: 2") == Shape(2, 4));
   check_refused("nodes: 3, gpus: 8", "does not divide the 8 GPUs");
   check_refused("nodes: 1, gpus: 16", "puts 16 GPUs in a node");
+
+  const ScenarioInputs spread(request_of("nodes: 4, gpus: 8"));
+  CHECK(spread.resolve(keys_of("gpus: 16")).scenario.gpus_per_node == 4);
+  CHECK(spread.resolve(keys_of("gpus: 16, nodes: 8")).scenario.gpus_per_node == 2);
 
   const ScratchFolder folder;
   const std::string stored = folder.write("a.json", to_json(to_value(scenario_of("nodes: 2"))));

@@ -140,7 +140,8 @@ TEST_CASE("DPO's pass without adapters leaves no gathered experts behind") {
 
 TEST_CASE("the auxiliary loss of a recomputed MoE layer keeps the recorded bytes through the step") {
   const std::string job =
-      "param_groups: decay, zero_stage: 1, seq_len: 128, ep: 2, moe: {num_experts: 8, top_k: 2, every: 2}, recompute: ";
+      "param_groups: decay, reentrant_checkpoint: false, zero_stage: 1, seq_len: 128, ep: 2, "
+      "moe: {num_experts: 8, top_k: 2, every: 2}, recompute: ";
   const Bytes kept = usage_of(job + "full").tensor_bytes.at_rest - usage_of(job + "none").tensor_bytes.at_rest;
   CHECK(kept == Approx(1'558'788).epsilon(0.005));
   CHECK(usage_of(job + "full").tensor_bytes.forward == Approx(100'388'184).epsilon(0.001));
