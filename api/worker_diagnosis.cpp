@@ -17,6 +17,12 @@ std::string explain_end(const RankStatus& ended) {
   if (status.state == WorkerStatus::State::failed) {
     return fmt::format("rank {} failed: {}", ended.rank, status.error.data());
   }
+  if (status.state == WorkerStatus::State::running && status.activity.data() == kStartingMpi) {
+    return fmt::format(
+        "rank {} ended while MPI was starting. Start the ranks with the mpirun of the MPI that rankcast was "
+        "built for, or with srun and its --mpi option, such as --mpi=pmix",
+        ended.rank);
+  }
   if (status.state == WorkerStatus::State::running) {
     return fmt::format("rank {} was killed, as by the system when memory runs out, at or soon after {}", ended.rank,
                        status.activity.data());

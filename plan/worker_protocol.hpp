@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string_view>
 
 namespace rankcast {
 
@@ -18,6 +19,9 @@ inline constexpr const char* kRequestFile = "/request.json";
 inline constexpr const char* kEventsFile = "/events.jsonl";
 inline constexpr const char* kResultFile = "/result.json";
 inline constexpr const char* kStatusFilePrefix = "/status-";
+
+/// A native worker's activity while MPI starts, which ends the process where it does not understand its launcher.
+inline constexpr std::string_view kStartingMpi = "starting MPI";
 
 struct WorkerStatus {
   enum class State : std::int32_t {

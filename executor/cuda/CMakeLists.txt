@@ -52,6 +52,7 @@ if(CUDNN_FRONTEND_INCLUDE_DIR AND CUDNN_INCLUDE_DIR)
                                             INTERFACE RANKCAST_CUDNN)
   target_include_directories(rankcast_cudnn SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR} ${CUDNN_INCLUDE_DIR})
   target_link_libraries(rankcast_cudnn PRIVATE rankcast_cuda_host rankcast_warnings)
+  set_target_properties(rankcast_cudnn PROPERTIES EXPORT_COMPILE_COMMANDS OFF) # clang-tidy would take minutes
   target_link_libraries(rankcast-worker-cuda PRIVATE rankcast_cudnn)
 else()
   message(STATUS "No cuDNN with its front-end headers: the CUDA worker will use tiled attention")

@@ -77,6 +77,13 @@ void check_cudnn(cudnnStatus_t status, const char* call) {
     throw std::runtime_error(fmt::format("cuDNN: {} ({})", fe::detail::get_error_string(status), call));
 }
 
+/// A refusal has a paragraph for every engine. CUDNN_FRONTEND_LOG_INFO shows them all.
+std::string brief(std::string message) {
+  constexpr std::size_t kLongest = 400;
+  std::ranges::replace(message, '\n', ' ');
+  return message.size() <= kLongest ? message : message.substr(0, kLongest) + "...";
+}
+
 class CudnnAttention {
  public:
   std::optional<std::string> launch(Queue& queue, const Launch& launch) {
@@ -118,7 +125,8 @@ class CudnnAttention {
         .set_compute_data_type(fe::DataType_t::FLOAT);
     forward ? Shapes{op}.forward(*graph) : Shapes{op}.backward(*graph);
     auto status = graph->build(handle(), {fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK});
-    return entry->second = status.is_good() ? BuiltGraph{std::move(graph)} : BuiltGraph{nullptr, status.get_message()};
+    return entry->second =
+               status.is_good() ? BuiltGraph{std::move(graph)} : BuiltGraph{nullptr, brief(status.get_message())};
   }
 
   Owner<cudnnHandle_t, fe::detail::destroy_handle> handle_;

@@ -99,7 +99,7 @@ int worker_main(int argc, char** argv, BackendFactory make_backend) {
   try {
     status.emplace(folder, launched_rank().rank);
     const Value request = read_request(folder);
-    status->report("joining the job", true);
+    status->report(kStartingMpi, true);
     job.emplace(request.at("mpi_module").as_text());
     status->report("starting the backend");
     backend = make_backend(*job, {threads_for(request, *job)});

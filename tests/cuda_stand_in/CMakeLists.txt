@@ -22,7 +22,7 @@ rankcast_test(cuda_stand_in rankcast_cuda_stand_in rankcast_api)
 add_dependencies(test_cuda_stand_in rankcast_stand_in_worker rankcast_workers)
 target_compile_definitions(test_cuda_stand_in PRIVATE RANKCAST_STAND_IN_WORKERS="${workers}"
                            RANKCAST_REAL_WORKERS="${PROJECT_BINARY_DIR}/libexec/rankcast")
-if(TARGET rankcast_mpi)
+if(TARGET rankcast_mpi AND TARGET rankcast_cpu)
   add_dependencies(rankcast_stand_in_worker rankcast_mpi)
   add_custom_command(TARGET rankcast_stand_in_worker POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
                      $<TARGET_FILE:rankcast_mpi> ${workers}/$<TARGET_FILE_NAME:rankcast_mpi>)
