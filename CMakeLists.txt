@@ -39,3 +39,5 @@ if(RANKCAST_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/bundle.cmake)

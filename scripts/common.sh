@@ -11,6 +11,10 @@ planner_packages=(libboost-dev libcli11-dev libeigen3-dev libfmt-dev libyaml-cpp
 worker_packages=(libopenblas-dev libopenmpi-dev liburing-dev openmpi-bin)
 
 say() { echo "rankcast: $*" >&2; }
+fail() {
+  say "$@"
+  exit 1
+}
 have() { command -v "$1" >/dev/null; }
 
 # install_packages PACKAGE... installs the Debian packages that are missing. It fails only if apt does; without apt or
@@ -70,14 +74,17 @@ build_targets() {
     { grep --line-buffered -vE '^ninja: no work to do|Re-checking globbed|Built target' || true; } >&2
 }
 
+make_venv() {
+  [[ ! -x $venv/bin/pip ]] || return 0
+  python3 -c 'import ensurepip' 2>/dev/null || install_packages python3 python3-venv
+  python3 -m venv "$venv" >&2
+}
+
 # Makes the environment that holds the tools for tests and lint.
 install_python_tools() {
   local wanted=$root/scripts/requirements.txt
   cmp -s "$wanted" "$venv/requirements.txt" && return 0
-  if [[ ! -x $venv/bin/pip ]]; then
-    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3 python3-venv
-    python3 -m venv "$venv" >&2
-  fi
+  make_venv
   "$venv/bin/python" -m pip install -q --disable-pip-version-check -r "$wanted" >&2
   cp "$wanted" "$venv/requirements.txt"
 }
