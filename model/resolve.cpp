@@ -15,6 +15,7 @@
 #include "model/resolution/fields.hpp"
 #include "model/resolution/idle_keys.hpp"
 #include "model/resolution/inputs.hpp"
+#include "model/resolution/replacements.hpp"
 #include "model/scenario_keys.hpp"
 
 namespace rankcast {
@@ -70,47 +71,16 @@ std::vector<std::string> assumed_defaults(const Scenario& scenario, const Settin
   return lines;
 }
 
-/// Where the simulated job is not quite the one that was asked for.
-void report_replacements(const Scenario& scenario, Settings& settings) {
-  const Architecture& model = *scenario.model;
-  if (model.max_positions > 0 && scenario.seq_len > model.max_positions) {
-    settings.warn(fmt::format("seq_len {} is beyond the {} positions that the model was made for", scenario.seq_len,
-                              model.max_positions));
-  }
-  const bool dispatches = scenario.ep > 1 || scenario.moe.capacity_factor || scenario.framework == Framework::megatron;
-  if (scenario.experts == ExpertsKind::loop && scenario.moe.num_experts == 0 && has_experts(model) && dispatches) {
-    settings.leave_out({"experts = loop behind a dispatcher (ep, a capacity factor or Megatron)", MemoryEffect::small,
-                        "of grouped matmuls"});
-  }
-  // Megatron pads only with --moe-pad-expert-input-to-capacity; without it, what is dropped depends on the router.
-  if (scenario.framework == Framework::megatron && scenario.moe.capacity_factor && has_experts(model))
-    settings.leave_out({"dropping tokens without padding", MemoryEffect::less, "of experts padded to capacity"});
-  if (scenario.attention == AttentionKind::flash3 && scenario.machine->device.tuned_attention == 0)
-    settings.note("FlashAttention-3 has no kernels of its own for this GPU, and is priced as version 2");
-  if (scenario.framework == Framework::deepspeed && scenario.zero_stage == 2 &&
-      scenario.offload_optimizer == Offload::none && scenario.grad_dtype != scenario.compute_dtype()) {
-    settings.warn("in stage 2 DeepSpeed accumulates gradients in the model's type, whatever grad_dtype says");
-  }
-  if (scenario.framework == Framework::ddp && scenario.grad_dtype != scenario.compute_dtype()) {
-    settings.warn("under DDP a gradient has the type of its weight, whatever grad_dtype says");
-  }
-  if (scenario.framework == Framework::deepspeed && (scenario.shard_group > 0 || scenario.deepspeed.loco))
-    settings.note("DeepSpeed is older than 0.20, which removed MiCS and LoCo");
-  // Integer weights are buffers to PyTorch, or cannot be flattened with the others.
-  const std::string method = shown(value_at(model.config, "quantization_config.quant_method"));
-  if (scenario.base_bits < 16 && scenario.zero_stage == 3 && (method == "awq" || method == "gptq"))
-    settings.leave_out(
-        {fmt::format("sharding a {} checkpoint", method), MemoryEffect::more, "of bitsandbytes' shards"});
-}
-
 /// A config is the file that the job starts with, so it must be whole. Flags only ask what offload would cost.
-void require_nvme_path(const Settings& settings) {
+void require_nvme_path(const Settings& settings, const Value& config) {
   for (const char* key : {"offload_optimizer", "offload_param"}) {
     const Setting* device = settings.find(key);
     if (device == nullptr || device->value != "nvme" || device->source != SettingSource::deepspeed) continue;
-    if (settings.find("nvme_path") != nullptr) continue;
-    throw InputError({device->file, fmt::format("zero_optimization.{}.nvme_path", key), "",
-                      "is missing, and DeepSpeed does not start without it", "Name a folder on the NVMe drives"});
+    const std::string path = fmt::format("zero_optimization.{}.nvme_path", key);
+    const Setting* folder = settings.find("nvme_path");
+    if (!value_at(config, path).is_null() || (folder != nullptr && folder->source < device->source)) continue;
+    throw InputError({device->file, path, "", "is missing, and DeepSpeed does not start without it",
+                      "Name a folder on the NVMe drives"});
   }
 }
 
@@ -156,7 +126,7 @@ Scenario settle(Settings& settings, const ScenarioInputs::Loaded& loaded) {
   assign_fields(settings, scenario);
   if (under_deepspeed) {
     fit_deepspeed_config(scenario, loaded.deepspeed_file);
-    require_nvme_path(settings);
+    require_nvme_path(settings, scenario.deepspeed.written);
   }
   try {
     check_scenario(scenario);

@@ -36,7 +36,7 @@ Outcome run_simulate(const Arguments& arguments, const Style& style) {
   Outcome outcome{.document = to_value(simulation),
                   .text = render_simulation(simulation, style),
                   .status = exit_status_of(simulation)};
-  if (outcome.status == ExitStatus::does_not_fit && arguments.flag("advice", true)) {
+  if (!simulation.fits() && arguments.flag("advice", true)) {
     const search::Advice advice = advise(inputs, simulation);
     outcome.document["advice"] = to_value(advice);
     outcome.text += render_advice(advice, style);

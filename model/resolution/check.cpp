@@ -166,6 +166,8 @@ class ScenarioChecker {
       forbid(job_.framework == Framework::fsdp1 && degree > 1, key, "is modelled with FSDP2, but not with FSDP1",
              "Use framework fsdp2");
     }
+    forbid(job_.framework == Framework::fsdp1 && job_.base_bits == 8, "base_bits", "FSDP1 cannot flatten 8-bit weights",
+           "Use 4, whose storage can be of a floating type, or 16");
     forbid(job_.fsdp_wrap == FsdpWrap::none && (job_.pp > 1 || job_.ep > 1), "fsdp_wrap",
            "is not modelled together with pp or ep", "Use layer");
     forbid(job_.ep > 1 && job_.shard_group > 0, "shard_group", "is not modelled together with ep",

@@ -40,6 +40,8 @@ class IdleKeys {
     warn_if(!deepspeed_layers && moe.residual, "moe.residual", kOutsideLayers);
     warn_if(!deepspeed_layers && !moe.drop_tokens, "moe.drop_tokens", kOutsideLayers);
     warn_if(!deepspeed_layers && moe.min_capacity != usual_.moe.min_capacity, "moe.min_capacity", kOutsideLayers);
+    const Setting* reentrant = settings_.find("reentrant_checkpoint");
+    warn_if(!deepspeed_layers && reentrant != nullptr && reentrant->stated(), "reentrant_checkpoint", kOutsideLayers);
     const bool groups_experts = job_.framework == Framework::deepspeed && (deepspeed_layers || job_.ep > 1);
     warn_if(!groups_experts && moe.max_group_size != usual_.moe.max_group_size, "moe.max_group_size",
             "without expert parallelism or MoE layers under DeepSpeed");

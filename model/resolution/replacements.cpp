@@ -1,0 +1,68 @@
+#include "model/resolution/replacements.hpp"
+
+#include <string>
+
+#include <fmt/core.h>
+
+#include "model/document.hpp"
+#include "model/machine.hpp"
+#include "model/quantity.hpp"
+
+namespace rankcast {
+namespace {
+
+void report_kernels(const Scenario& scenario, Settings& settings) {
+  const bool megatron = scenario.framework == Framework::megatron, experts = has_experts(*scenario.model);
+  const bool dispatches = scenario.ep > 1 || scenario.moe.capacity_factor || megatron;
+  if (scenario.experts == ExpertsKind::loop && scenario.moe.num_experts == 0 && experts && dispatches) {
+    settings.leave_out({"experts = loop behind a dispatcher (ep, a capacity factor or Megatron)", MemoryEffect::small,
+                        "of grouped matmuls"});
+  }
+  // Megatron pads only with --moe-pad-expert-input-to-capacity; without it, what is dropped depends on the router.
+  if (megatron && scenario.moe.capacity_factor && experts)
+    settings.leave_out({"dropping tokens without padding", MemoryEffect::less, "of experts padded to capacity"});
+  if (scenario.kernels == Kernels::compiled)
+    settings.leave_out({"what torch.compile recomputes", MemoryEffect::less, "of fused kernels"});
+  if (scenario.attention == AttentionKind::flash3 && scenario.machine->device.tuned_attention == 0)
+    settings.note("FlashAttention-3 has no kernels of its own for this GPU, and is priced as version 2");
+}
+
+void report_deepspeed(const Scenario& scenario, Settings& settings) {
+  const bool offloads = scenario.offload_optimizer != Offload::none;
+  if (scenario.zero_stage == 2 && !offloads && scenario.grad_dtype != scenario.compute_dtype())
+    settings.warn("in stage 2 DeepSpeed accumulates gradients in the model's type, whatever grad_dtype says");
+  // accelerate/utils/deepspeed.py, map_pytorch_optim_to_deepspeed.
+  if (offloads && (scenario.optimizer == OptimizerKind::sgd || scenario.optimizer == OptimizerKind::adamw_8bit)) {
+    settings.leave_out({"accelerate's swap of this optimizer for DeepSpeed's CPU Adam", MemoryEffect::more,
+                        "of the optimizer as given; adamw_fused gives CPU Adam's"});
+  }
+  if (scenario.offload_param == Offload::nvme) {
+    settings.note(fmt::format(
+        "{} swap buffers are enough; if DeepSpeed says \"Not enough buffers\", raise offload_param.buffer_count",
+        scenario.deepspeed.offload_param.buffer_count));
+  }
+  if (scenario.shard_group > 0 || scenario.deepspeed.loco)
+    settings.note("DeepSpeed is older than 0.20, which removed MiCS and LoCo");
+}
+
+}  // namespace
+
+void report_replacements(const Scenario& scenario, Settings& settings) {
+  const Architecture& model = *scenario.model;
+  if (model.max_positions > 0 && scenario.seq_len > model.max_positions) {
+    settings.warn(fmt::format("seq_len {} is beyond the {} positions that the model was made for", scenario.seq_len,
+                              model.max_positions));
+  }
+  if (scenario.framework == Framework::ddp && scenario.grad_dtype != scenario.compute_dtype())
+    settings.warn("under DDP a gradient has the type of its weight, whatever grad_dtype says");
+  if (scenario.runtime == Runtime::native) return;
+  report_kernels(scenario, settings);
+  if (scenario.framework == Framework::deepspeed) report_deepspeed(scenario, settings);
+  // Integer weights are buffers to PyTorch, or cannot be flattened with the others.
+  const std::string method = shown(value_at(model.config, "quantization_config.quant_method"));
+  if (scenario.base_bits < 16 && scenario.zero_stage == 3 && (method == "awq" || method == "gptq"))
+    settings.leave_out(
+        {fmt::format("sharding a checkpoint in {}", method), MemoryEffect::more, "of bitsandbytes' shards"});
+}
+
+}  // namespace rankcast
