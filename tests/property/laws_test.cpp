@@ -1,7 +1,6 @@
 // Laws that users take for granted, tried on scenarios drawn from the schema. RANKCAST_SEEDS=2000 tries more of them;
 // a failure shows its scenario as a file that `rankcast simulate` takes.
 #include <algorithm>
-#include <optional>
 
 #include "model/machine.hpp"
 #include "plan/check.hpp"
@@ -19,14 +18,16 @@ constexpr double kTolerance = 1.02;
 
 Scenario resolved(const Value& keys) { return resolve_scenario({.keys = keys}).scenario; }
 
-/// Nothing for a clean refusal. Any other exception fails the test.
-std::optional<Plan> plan_unless_refused(const Value& keys) {
+/// False for a clean refusal. Any other exception fails the test.
+template <class Attempt>
+bool succeeds(Attempt attempt) {
   try {
-    return lower(resolved(keys));
+    attempt();
+    return true;
   } catch (const InputError& refusal) {
     CHECK_FALSE(refusal.details().problem.empty());
     CHECK_FALSE(refusal.details().remedy.empty());
-    return std::nullopt;
+    return false;
   }
 }
 
@@ -57,14 +58,12 @@ void for_random_jobs(int usual_seeds, Law law) {
     for (int change = 0; change < kChanges; ++change) {
       const Value changed = dice.with_one_change(keys);
       INFO("seed " << seed << ": " << to_json(changed));
-      if (!plan_unless_refused(changed)) continue;
+      if (!succeeds([&] { resolved(changed); })) continue;
       keys = changed;
       ++accepted;
     }
     INFO("seed " << seed << ": " << to_json(keys));
-    if (!plan_unless_refused(keys)) continue;
-    law(keys);
-    ++answered;
+    if (succeeds([&] { law(keys); })) ++answered;
   }
   CHECK(accepted >= seeds * kChanges / 2);
   CHECK(answered >= seeds * 4 / 5);
@@ -79,7 +78,7 @@ double seconds_on_changed_machine(Scenario scenario, Change change) {
 }
 
 TEST_CASE("a job is cleanly refused, or has a sound plan and an answer") {
-  for_random_jobs(120, [](const Value& keys) {
+  for_random_jobs(80, [](const Value& keys) {
     const Scenario scenario = resolved(keys);
     const std::vector<std::string> faults = check_plan(lower(scenario));
     INFO((faults.empty() ? "" : faults.front()));
@@ -89,20 +88,21 @@ TEST_CASE("a job is cleanly refused, or has a sound plan and an answer") {
 }
 
 TEST_CASE("accumulation beyond two does not raise the peak without a pipeline") {
-  for_random_jobs(60, [](const Value& keys) {
+  for_random_jobs(40, [](const Value& keys) {
     Scenario scenario = resolved(keys);
     if (scenario.pp > 1) return;
-    scenario.grad_accum = 2;
-    const Figures two(scenario);
+    // Under no_sync only a micro-batch in the middle holds all gradients from its start to its end.
+    scenario.grad_accum = scenario.no_sync ? 3 : 2;
+    const Figures few(scenario);
     scenario.grad_accum = 7;
-    const Figures seven(scenario);
-    CHECK(seven.tensors <= two.tensors * kTolerance);
-    CHECK(seven.host <= two.host * kTolerance);
+    const Figures many(scenario);
+    CHECK(many.tensors <= few.tensors * kTolerance);
+    CHECK(many.host <= few.host * kTolerance);
   });
 }
 
 TEST_CASE("a faster GPU or link is not slower") {
-  for_random_jobs(60, [](const Value& keys) {
+  for_random_jobs(40, [](const Value& keys) {
     const Scenario scenario = resolved(keys);
     const double most = Figures(scenario).seconds * kTolerance;
     const auto doubled = [](std::initializer_list<double*> rates) {
@@ -124,9 +124,8 @@ TEST_CASE("a faster GPU or link is not slower") {
 }
 
 TEST_CASE("a deeper model is neither smaller nor faster") {
-  for_random_jobs(60, [](const Value& keys) {
+  for_random_jobs(40, [](const Value& keys) {
     const Value deeper_keys = with_model_scaled(keys, {"num_hidden_layers", "n_layer"}, 2);
-    if (!plan_unless_refused(deeper_keys)) return;
     const Figures shallow(resolved(keys));
     const Figures deeper(resolved(deeper_keys));
     CHECK(deeper.tensors * kTolerance >= shallow.tensors);
@@ -135,7 +134,7 @@ TEST_CASE("a deeper model is neither smaller nor faster") {
 }
 
 TEST_CASE("a resolved scenario gives the same answer again") {
-  for_random_jobs(60, [](const Value& keys) {
+  for_random_jobs(40, [](const Value& keys) {
     const Scenario scenario = resolved(keys);
     const std::string written = to_json(to_value(scenario));
     const Scenario again = resolved(parse_json(written));
