@@ -118,8 +118,7 @@ double Simulation::tokens_per_s_per_gpu() const {
 }
 
 double Simulation::mfu() const {
-  return tokens_per_s_per_gpu() * model_flops_per_token(scenario()) /
-         scenario().machine->device.peak_flops(scenario().compute_dtype());
+  return tokens_per_s_per_gpu() * model_flops_per_token(scenario()) / peak_flops_per_rank(scenario());
 }
 
 double Simulation::nvme_bytes_written_per_day() const {
