@@ -219,11 +219,6 @@ Value comparison_rows(const Comparison& comparison) {
   return rows;
 }
 
-std::vector<Unmodelled> undecided_settings(const Simulation& simulation) {
-  if (simulation.uncertainty.verdict != Verdict::unknown) return {};
-  return undecided_by(simulation.scenario(), simulation.fits());
-}
-
 Value simulation_row(const Simulation& simulation) {
   const Scenario& scenario = simulation.scenario();
   const Value settings = search::settings_of(scenario);

@@ -40,8 +40,6 @@ Comparison compare(const CompareRequest& request);
 Value to_value(const Comparison& comparison);
 /// One flat object for each scenario.
 Value comparison_rows(const Comparison& comparison);
-/// The settings that leave it without a verdict, if any.
-std::vector<Unmodelled> undecided_settings(const Simulation& simulation);
 /// A job's main keys and figures, flat.
 Value simulation_row(const Simulation& simulation);
 

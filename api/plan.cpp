@@ -7,7 +7,6 @@
 
 #include <fmt/core.h>
 
-#include "api/compare.hpp"
 #include "api/plan_options.hpp"
 #include "model/machine.hpp"
 #include "model/scenario_keys.hpp"
@@ -298,8 +297,9 @@ const RankedPlan* PlanReport::lead() const {
 }
 
 std::vector<Unmodelled> PlanReport::undecided() const {
-  if (!plans.empty()) return undecided_settings(plans.front().simulation);
-  return nearest_miss ? undecided_by(nearest_miss->simulation.scenario(), false) : std::vector<Unmodelled>();
+  if (lead() == nullptr) return {};
+  const Simulation& job = lead()->simulation;
+  return plans.empty() ? undecided_by(job.scenario(), false) : undecided_by(job.scenario(), job.prediction);
 }
 
 PlanReport find_plans(const PlanRequest& request) { return Planner(request).run(); }

@@ -73,6 +73,7 @@ std::string summary_of(const Scenario& scenario) {
   } else if (scenario.offload_optimizer != Offload::none) {
     text += fmt::format(", offload {}", optimizer);
   }
+  if (scenario.no_sync && scenario.grad_accum > 1) text += ", no_sync";
   if (scenario.recompute != Recompute::none)
     text += scenario.recompute == Recompute::full ? ", recompute" : ", selective";
   return text;

@@ -59,7 +59,6 @@ class MoveList {
   std::vector<Move> never_chosen() && {
     const Device& device = job_.machine->device;
     add_if(!megatron() && job_.kernels == Kernels::eager, {{"kernels", "fused"}, {"loss", "fused_linear_ce"}}, kLiger);
-    add_if(job_.no_sync, {{"no_sync", false}}, {Reach::settings, "needs sync_each_batch"});
     add_if(device.supports(DType::fp8), {{"attention", "flash3"}}, {Reach::library, "needs FlashAttention 3"});
     add_if(!device.supports(DType::fp8) && job_.attention == AttentionKind::eager, {{"attention", "flash"}},
            {Reach::library, "needs FlashAttention 2"});

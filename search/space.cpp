@@ -45,6 +45,9 @@ bool deepspeed_spreads_experts(const Architecture& model) {
 
 bool is_fsdp(Framework framework) { return framework == Framework::fsdp1 || framework == Framework::fsdp2; }
 
+/// As the Trainer does under FSDP unless it is told otherwise, which keeps all gradients on every GPU.
+bool skips_reductions(const Scenario& job) { return job.no_sync && job.grad_accum > 1 && job.dp() * job.cp > 1; }
+
 }  // namespace
 
 std::vector<std::string_view> searched_keys() {
@@ -92,7 +95,8 @@ Space::Space(ScenarioInputs inputs, const Value& pinned, std::vector<std::string
       }
       const bool may_split = framework_ == Framework::megatron && each.tp > 1 && is_free("sequence_parallel");
       if (may_split && add_layout(each, merged(changes, Value::object({{"sequence_parallel", true}})))) continue;
-      add_layout(each, changes);
+      if (add_layout(each, changes) && skips_reductions(layouts_.back().scenario) && is_free("no_sync"))
+        add_layout(each, merged(changes, Value::object({{"no_sync", false}})));
     }
   }
   avoid_doubts();
@@ -115,6 +119,7 @@ void Space::read_job() {
     framework = choice_name("framework", job.framework);
     global_batch_ = job.global_batch();
     gpus_per_node_ = job.gpus_per_node;
+    if (job.fsdp_wrap == FsdpWrap::none) choose(pinned_, "fsdp_wrap", "layer");
     // A factor that a total overrode is no longer the user's wish.
     if (fixed_.at("micro_batch") != job.micro_batch) fixed_.erase("micro_batch");
     if (fixed_.at("grad_accum") != job.grad_accum) fixed_.erase("grad_accum");
@@ -312,9 +317,12 @@ bool Space::add_layout(const Degrees& degrees, Value changes) {
 void Space::add_candidates(const std::vector<Count>& micro_batches) {
   const Scenario& first = layouts_.back().scenario;
   const std::vector<Count> chunks = interleavings(first.pp);
+  const bool second_way_to_accumulate = is_free("no_sync") && layouts_.back().changes.at("no_sync") == false;
   for (const Recompute recompute : recomputations(first)) {
     for (const Count micro_batch : micro_batches) {
-      const bool in_rounds = first.grad_accum * first.micro_batch / micro_batch % first.pp == 0;
+      const Count steps = first.grad_accum * first.micro_batch / micro_batch;
+      if (steps == 1 && second_way_to_accumulate) continue;
+      const bool in_rounds = steps % first.pp == 0;
       for (const Count vpp : chunks) {
         if (vpp == 1 || in_rounds) candidates_.push_back({layouts_.size() - 1, micro_batch, vpp, recompute});
       }

@@ -68,7 +68,7 @@ std::string render_comparison(const Comparison& comparison, const Style& style) 
     const ComparedScenario& each = comparison.scenarios[index];
     text += fmt::format("{}  {}\n", style.bold(std::to_string(index + 1)), printable(each.label));
     if (index == 0) text += wrap("   ", describe_job(each.simulation.scenario()), style.width);
-    text += undecided_lines("   ", undecided_settings(each.simulation), style);
+    text += undecided_lines("   ", undecided_by(each.simulation.scenario(), each.simulation.prediction), style);
     if (index > 0 && each.causes.empty()) text += "   about the same as 1\n";
     for (const std::string& cause : each.causes) text += wrap("   ", cause, style.width);
     for (const std::string& warning : each.simulation.resolved.warnings)

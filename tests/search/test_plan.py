@@ -60,33 +60,31 @@ def test_the_nearest_miss_comes_with_what_would_fit(rankcast):
     assert not (rankcast.folder / "out").exists()
 
 
-@pytest.mark.parametrize(
-    "flags",
-    [
-        ("--zero-stage", 2, "--micro-batch", 8),
-        ("--zero-stage", 0),
-        (
-            "--framework",
-            "megatron",
-            "--nodes",
-            2,
-            "--gpus",
-            2,
-            "--recompute",
-            "full",
-            "--zero-stage",
-            1,
-            "--machine",
-            "a100-sxm-40gb",
-        ),
-    ],
-)
+@pytest.mark.parametrize("flags", [("--zero-stage", 2, "--micro-batch", 8), ("--zero-stage", 0)])
 def test_each_remedy_fits_when_typed(rankcast, flags):
     job = ("simulate", "--model", "llama-3.1-8b", *flags)
     remedies = [tip for tip in rankcast.json(*job, status=3)["advice"]["remedies"] if "=" not in tip["flags"]]
     assert remedies
     for tip in remedies:
         assert rankcast.json(*job, *shlex.split(tip["flags"]))["step_time_s"] == tip["step_time_s"]
+
+
+def test_more_gpus_come_in_nodes_like_the_stated_ones(rankcast):
+    job = (
+        "simulate",
+        "--model",
+        "llama-3.1-8b",
+        "--zero-stage",
+        3,
+        "--machine",
+        "a100-sxm-40gb",
+        "--recompute",
+        "full",
+    )
+    remedies = rankcast.json(*job, "--nodes", 2, "--gpus", 4, status=3)["advice"]["remedies"]
+    (more,) = [tip for tip in remedies if "gpus" in tip["changes"]]
+    assert (more["changes"]["gpus"], more["changes"]["nodes"]) == (8, 4)
+    assert more["step_time_s"] == rankcast.json(*job, *shlex.split(more["flags"]))["step_time_s"]
 
 
 def test_a_smaller_batch_does_not_help_the_optimizer_step(rankcast):

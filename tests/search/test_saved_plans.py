@@ -189,6 +189,17 @@ def test_fsdp_accumulates_as_planned(rankcast, no_sync):
     assert config.get("gradient_accumulation_kwargs", {}).get("sync_each_batch", False) is not no_sync
 
 
+def test_defaults_of_accelerate_that_waste_memory_are_searched(rankcast):
+    (rankcast.folder / "mine.yaml").write_text(
+        "distributed_type: FSDP\nmixed_precision: bf16\nnum_processes: 8\nfsdp_config: {fsdp_version: 2}\n"
+    )
+    job = ("--model", "qwen3-32b", "--accelerate", "mine.yaml", "--micro-batch", 1, "--grad-accum", 2, "--tp", 1)
+    report = rankcast.json("plan", *job, "--top", 1, "--save", "out")
+    changed = {change["key"]: change["to"] for change in report["changed"]}
+    assert (changed["no_sync"], changed["fsdp_wrap"]) == (False, "layer")
+    assert "--accelerator_config" in launch(rankcast.folder / "out", "train.py")[0]
+
+
 @pytest.mark.parametrize("framework", ["fsdp2", "deepspeed"])
 def test_a_pipeline_is_not_handed_to_the_trainer(rankcast, framework):
     flags = ("--framework", framework, "--tp", 1, "--cp", 1, "--pp", 2, "--global-batch", 32, "--micro-batch", 2)
