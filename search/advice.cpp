@@ -99,7 +99,7 @@ class Adviser {
     std::optional<Trial> trial = try_sketch(inputs_, changes);
     if (!trial || brings_doubt(job_.scenario(), trial->scenario())) return std::nullopt;
     const std::optional<OutOfMemory>& failure = trial->prediction.failure;
-    const bool may_fit = trial->nearly_keeps(headroom_) && !(failure && failure->tier == Tier::device);
+    const bool may_fit = trial->nearly_keeps(headroom_) && (!failure || failure->tier != Tier::device);
     return trial->is_sketch && may_fit ? try_trial(inputs_, changes) : trial;
   }
 

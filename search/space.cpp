@@ -334,6 +334,7 @@ void Space::add_candidates(const std::vector<Count>& micro_batches) {
 void Space::avoid_doubts() {
   if (candidates_.empty()) return;
   std::vector<std::size_t> doubts;
+  doubts.reserve(candidates_.size());
   for (const Candidate& candidate : candidates_) doubts.push_back(count_doubts(scenario_of(candidate)));
   const std::size_t fewest = std::ranges::min(doubts);
   std::vector<Candidate> kept;

@@ -91,7 +91,7 @@ int check_every_headroom(const Space& space) {
 /// The job, on GPUs that have `share` of the memory that it needs.
 ScenarioInputs overfull(Value keys, double share) {
   const Bytes needed = needed_device_bytes(run_trial(ScenarioInputs({.keys = keys}), Value::object()).prediction);
-  keys["machine"]["device.memory_mib"] = share * static_cast<double>(needed / kMiB);
+  keys["machine"]["device.memory_mib"] = share * static_cast<double>(needed) / kMiB;
   return ScenarioInputs({.keys = keys});
 }
 
