@@ -104,6 +104,7 @@ constexpr auto kSpellings = std::to_array<Spelling>({
     {trainer, "grad_accum", "", "gradient_accumulation_steps: {}"},
     {trainer, "recompute", "full", "gradient_checkpointing: true"},
     {trainer, "recompute", "none", "gradient_checkpointing: false"},
+    {trainer, "reentrant_checkpoint", "", "gradient_checkpointing_kwargs.use_reentrant: {}"},
     {trainer, "kernels", "fused", "use_liger_kernel: true"},
     {trainer, "kernels", "compiled", "torch_compile: true"},
     {trainer, "loss", "fused_linear_ce", "use_liger_kernel: true"},

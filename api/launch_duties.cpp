@@ -107,6 +107,8 @@ void add_experts(const Scenario& job, ScriptLines& duties) {
     duties.add(fmt::format("load the model with experts_implementation=\"{}\"",
                            job.experts == ExpertsKind::grouped ? "grouped_mm" : "eager"));
   }
+  duties.add_if(moe.num_experts > 0 && job.recompute == Recompute::full && job.reentrant_checkpoint,
+                "checkpoint with use_reentrant=True");
   if (moe.capacity_factor) {
     duties.add(fmt::format("pad the experts with capacity_factor={}, min_capacity={}, drop_tokens={}",
                            *moe.capacity_factor, moe.min_capacity, moe.drop_tokens ? "True" : "False"));

@@ -22,6 +22,7 @@ class MoveList {
     for (const Value::Member& size : defaults.members()) add({size});
     add_if(job_.is_fsdp(), {{"fsdp_wrap", "layer"}});
     add_if(job_.is_fsdp() && job_.grad_accum > 1, {{"no_sync", false}});
+    add_if(job_.moe.num_experts > 0 && job_.recompute == Recompute::full, {{"reentrant_checkpoint", true}});
     shrink_batch();
     add_if(job_.optimizer == OptimizerKind::adamw_foreach || job_.optimizer == OptimizerKind::adamw_loop,
            {{"optimizer", "adamw_fused"}});

@@ -24,6 +24,8 @@ inline Value widened(const std::string& keys) {
        {"hidden_size", "n_embd", "intermediate_size", "moe_intermediate_size", "head_dim", "vocab_size"}) {
     if (model.find(key) != nullptr) model[key] = 64 * model.at(key).as_integer();
   }
+  // FlashAttention takes no heads so wide.
+  if (wide.at("attention") == "flash" || wide.at("attention") == "flash3") wide["attention"] = "sdpa";
   wide["seq_len"] = 1024;
   if (wide.at("offload_param") == "nvme") wide["offload_param"] = "cpu";  // its shards would outgrow the swap buffers
   return wide;

@@ -284,6 +284,7 @@ CHANGES = {  # key: (its values, the keys that it needs)
     "transformer_engine": ([False], {}),
     "loss": (["hf", "fused_ce", "fused_linear_ce", "vocab_parallel"], {}),
     "recompute": (["selective", "full"], {}),
+    "reentrant_checkpoint": ([True], EXPERTS | {"recompute": "full"}),
     "activation_offload": ([True], {"recompute": "full"}),
     "tiled_mlp": ([True], {"model": "tiny-llama"}),
     "optimizer": (["adamw_foreach", "adamw_loop", "adamw_8bit", "lion", "sgd"], {}),
