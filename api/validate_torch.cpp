@@ -20,6 +20,8 @@ namespace {
 /// The values that python/rankcast_torch can train with, for the keys where those are not all.
 constexpr const char* kTrainableValues = R"(
 framework: [ddp, fsdp1, fsdp2, deepspeed]
+offload_optimizer: [none, cpu]
+offload_param: [none, cpu]
 tp: [1]
 pp: [1]
 cp: [1]

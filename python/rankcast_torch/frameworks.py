@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import logging
 import os
 from contextlib import AbstractContextManager
@@ -29,6 +28,12 @@ from rankcast_torch.models import (
 from rankcast_torch.protocol import Json, Unavailable
 
 ADAMW_VARIANTS = {"adamw_fused": {"fused": True}, "adamw_foreach": {"foreach": True}, "adamw_loop": {"foreach": False}}
+DEEPSPEED_KEYS = {
+    *("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping", "optimizer"),
+    *("zero_optimization", "zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer"),
+    *("bf16", "fp16", "torch_autocast", "data_types", "communication_data_type"),
+    *("prescale_gradients", "gradient_predivide_factor"),
+}
 
 
 def parameter_groups(model: Any, scenario: Json) -> list[Json]:
@@ -164,6 +169,20 @@ class Fsdp2(Framework):
         return contextlib.nullcontext()
 
 
+def _without_auto(config: Any) -> Any:
+    if not isinstance(config, dict):
+        return config
+    return {key: _without_auto(value) for key, value in config.items() if value != "auto"}
+
+
+def deepspeed_config(job: Json) -> Json:
+    """What bears on the step. Monitors would write or upload, and only the Trainer can fill in a scheduler."""
+    config: Json = _without_auto({key: value for key, value in job["deepspeed"].items() if key in DEEPSPEED_KEYS})
+    if "optimizer" in config:
+        config["optimizer"]["params"] = adam_settings(job["scenario"]) | config["optimizer"].get("params", {})
+    return config
+
+
 class DeepSpeed(Framework):
     def __init__(self, job: Json, device: torch.device) -> None:
         require_package("deepspeed", "deepspeed")
@@ -176,7 +195,7 @@ class DeepSpeed(Framework):
             raise Unavailable(
                 f"DeepSpeed {deepspeed.__version__} cannot register host memory (pip install -U deepspeed)"
             )
-        self.scenario, config = job["scenario"], copy.deepcopy(job["deepspeed"])
+        self.scenario, config = job["scenario"], deepspeed_config(job)
         deepspeed.init_distributed(auto_mpi_discovery=False)
         sharded = self.scenario["zero_stage"] == 3 and self.scenario["zero_init"]
         with deepspeed.zero.Init(config_dict_or_path=config) if sharded else contextlib.nullcontext():
