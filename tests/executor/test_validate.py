@@ -50,7 +50,7 @@ def test_reads_a_table_and_a_probe(rankcast):
     predicted = rankcast.json("simulate", "--model", "gpt2", "--machine", "h100-sxm", "--gpus", 2)
     seconds, allocated = predicted["step_time_s"], predicted["peak_allocated_bytes"]
     (rankcast.folder / "runs.csv").write_text(
-        "name,model,gpus,step_time_ms,peak_allocated_gib,note\n"
+        "name,model,gpus,step_time_ms,peak_allocated_gib,operator\n"
         f"right,gpt2,2,{seconds * 1e3},{allocated / 2**30},first\n"
         f"larger,gpt2,2,,{allocated / 2**29},\n"
     )
@@ -69,7 +69,7 @@ def test_reads_a_table_and_a_probe(rankcast):
     assert (right["step_time_s"]["error"], right["memory_error"]) == pytest.approx((0, 0), abs=1e-6)
     assert (larger["step_time_s"], larger["memory_error"]) == (None, pytest.approx(-0.5))
     assert (probed["step_time_s"]["error"], probed["memory_error"]) == pytest.approx((-0.5, 0), abs=1e-6)
-    assert any("note" in warning for warning in report["warnings"])
+    assert any("operator" in warning for warning in report["warnings"])
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from rankcast import probe
 from rankcast.probe._scenario import gpu_named
+from rankcast.probe._sharding import fsdp_keys, mesh_keys
 
 
 class Model:
@@ -107,6 +108,74 @@ def test_a_later_wrapper_of_step_survives(engine):
     assert engine.step is outer
 
 
+@pytest.mark.parametrize("model_type", ["llama", "of no known kind"])
+def test_the_file_holds_no_secret(engine, tmp_path, tiny_model, model_type):
+    tiny_model.update(model_type=model_type, token="SECRET")
+    engine._config._param_dict |= {"comet": {"api_key": "SECRET", "tags": ["SECRET"]}}
+    probe.attach(engine, "run.json")
+    engine.train(10)
+    text = (tmp_path / "run.json").read_text()
+    scenario = json.loads(text)["scenario"]
+    assert "SECRET" not in text
+    assert (scenario["model"]["hidden_size"], scenario["deepspeed"]["zero_optimization"]["stage"]) == (64, 2)
+
+
+@pytest.mark.parametrize(("text", "replaced"), [('{"kind": "measurement"}', True), ("{}", False), ("notes", False)])
+def test_only_a_measurement_is_replaced(engine, tmp_path, text, replaced):
+    probe.attach(engine, "run.json")
+    (tmp_path / "run.json").write_text(text)
+    engine.train(10)
+    assert ((tmp_path / "run.json").read_text() != text) == replaced
+
+
+def test_a_pipeline_engine_is_recorded(engine, tmp_path):
+    engine.num_stages, engine.train_batch = 2, lambda: engine.train(1)
+    probe.attach(engine, "run.json", warmup=1, steps=2)
+    for _ in range(4):
+        engine.train_batch()
+    run = json.loads((tmp_path / "run.json").read_text())
+    assert (run["scenario"]["pp"], run["ranks"][0]["step_times_s"]) == (2, [0.02, 0.02])
+
+
+def transformer_auto_wrap_policy():
+    """As PyTorch names it."""
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, {"framework": "fsdp2", "zero_stage": 3, "fsdp_wrap": "layer", "no_sync": True, "offload_param": None}),
+        ({"reshard_after_forward": False, "auto_wrap_policy": None}, {"zero_stage": 2, "fsdp_wrap": "none"}),
+        ({"cpu_offload": SimpleNamespace(pin_memory=False)}, {"offload_param": "cpu", "pin_memory": False}),
+        ({"cpu_offload": SimpleNamespace(offload_params=True)}, {"offload_optimizer": "cpu"}),
+        ({"cpu_offload": SimpleNamespace(offload_params=False)}, {"offload_optimizer": None}),
+        ({"activation_checkpointing": True}, {"recompute": "full"}),
+        ({"strategy": "NO_SHARD"}, {"framework": "ddp", "zero_stage": None}),
+        ({"strategy": "SHARD_GRAD_OP"}, {"framework": "fsdp1", "zero_stage": 2, "shard_group": None}),
+        ({"strategy": "HYBRID_SHARD"}, {"zero_stage": 3, "shard_group": 4}),
+        ({"strategy": "_HYBRID_SHARD_ZERO2"}, {"zero_stage": 2, "shard_group": 4}),
+    ],
+)
+def test_fsdp_settings(monkeypatch, settings, expected):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    usual = {
+        "fsdp_version": 1 if "strategy" in settings else 2,
+        "sharding_strategy": SimpleNamespace(name=settings.get("strategy")),
+        "reshard_after_forward": True,
+        "auto_wrap_policy": transformer_auto_wrap_policy,
+        "cpu_offload": SimpleNamespace(),
+        "activation_checkpointing": False,
+    }
+    keys = fsdp_keys(SimpleNamespace(**usual | settings), 16, False)
+    assert {key: keys.get(key) for key in expected} == expected
+
+
+def test_accelerates_mesh():
+    mesh = SimpleNamespace(dp_replicate_size=2, dp_shard_size=4, tp_size=2, cp_size=2, sp_size=None)
+    assert mesh_keys(mesh) == {"tp": 2, "cp": 2, "cp_kind": "ring", "shard_group": 8}
+    assert mesh_keys(None) == {}
+
+
 @pytest.mark.parametrize(
     ("reported", "name"),
     [
@@ -114,7 +183,8 @@ def test_a_later_wrapper_of_step_survives(engine):
         ("NVIDIA A100 80GB PCIe", "a100-pcie-80gb"),
         ("NVIDIA GeForce RTX 4090", "rtx-4090"),
         ("NVIDIA GH200 480GB", "gh200"),
-        ("NVIDIA H100 NVL", None),
+        ("NVIDIA H100 NVL", "h100-nvl"),
+        ("NVIDIA TITAN V", None),
     ],
 )
 def test_gpu_names(reported, name):

@@ -1,4 +1,5 @@
-"""The probe in real training on two CPU ranks. Opt in by naming a Python that has torch, transformers and deepspeed:
+"""The probe in real training on two CPU ranks. Opt in by naming a Python that has torch, transformers, accelerate and
+perhaps deepspeed:
 
 RANKCAST_TORCH_PYTHON=/path/to/python scripts/test -R python
 """
@@ -29,8 +30,12 @@ def train(rankcast, *words):
     subprocess.run(command, cwd=rankcast.folder, env=environment, timeout=600, check=True)
 
 
-@pytest.mark.parametrize(("loop", "framework"), [("engine", "deepspeed"), ("trainer", "ddp"), ("both", "deepspeed")])
-def test_a_probed_run_trains_the_same_and_validates(rankcast, tiny_model, loop, framework):
+@pytest.mark.parametrize("loop", ["engine", "pipeline", "trainer", "both"])
+def test_a_probed_run_trains_the_same_and_validates(rankcast, tiny_model, loop):
+    framework = "ddp" if loop == "trainer" else "deepspeed"
+    lookup = "import importlib.util as util; exit(not util.find_spec('deepspeed'))"
+    if framework == "deepspeed" and subprocess.run([PYTHON, "-c", lookup], check=False).returncode:
+        pytest.skip("that Python has no DeepSpeed")
     (rankcast.folder / "tiny.json").write_text(json.dumps(tiny_model))
     train(rankcast, loop, "probed")
     run = json.loads((rankcast.folder / "run.json").read_text())
@@ -40,6 +45,7 @@ def test_a_probed_run_trains_the_same_and_validates(rankcast, tiny_model, loop, 
     expected = {
         "framework": framework,
         "gpus": 2,
+        "pp": 2 if loop == "pipeline" else 1,
         "micro_batch": 2,
         "grad_accum": 2,
         "seq_len": 32,

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from rankcast._keys import Path, ScenarioKeys
+from rankcast.probe._file import require_replaceable
 from rankcast.probe._recorder import Recorder, Settings, guarded
 from rankcast.probe._scenario import engine_keys, trainer_keys
 
@@ -52,7 +53,8 @@ class Callback:
 
 def _attach_to_engine(engine: Any, settings: Settings) -> None:
     recorder = Recorder(engine.module, engine_keys(engine), settings)
-    original, was_wrapped = engine.step, "step" in vars(engine)
+    method = "train_batch" if hasattr(engine, "num_stages") else "step"  # a pipeline engine refuses step()
+    original, was_wrapped = getattr(engine, method), method in vars(engine)
 
     def step(*args: Any, **kwargs: Any) -> Any:
         before = engine.global_steps
@@ -62,13 +64,13 @@ def _attach_to_engine(engine: Any, settings: Settings) -> None:
         return result
 
     def restore() -> None:
-        if vars(engine).get("step") is not step:
+        if vars(engine).get(method) is not step:
             return  # something has wrapped this wrapper, which now only passes calls on
-        del engine.step
+        delattr(engine, method)
         if was_wrapped:
-            engine.step = original
+            setattr(engine, method, original)
 
-    engine.step = step
+    setattr(engine, method, step)
     recorder.on_detach(restore)
 
 
@@ -81,6 +83,7 @@ def attach(
     what it cannot see. Attaching again replaces the earlier probe.
     """
     with guarded():
+        require_replaceable(path)
         if hasattr(target, "add_callback"):
             target.remove_callback(Callback)
             target.add_callback(Callback(path, warmup=warmup, steps=steps, **keys))

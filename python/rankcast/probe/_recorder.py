@@ -19,6 +19,7 @@ from weakref import WeakValueDictionary
 
 from rankcast._keys import Path
 from rankcast._request import Json, plain
+from rankcast.probe._file import with_reported_configs, write_whole
 from rankcast.probe._scenario import machine_keys, model_keys
 
 LOGGER = logging.getLogger("rankcast.probe")
@@ -106,18 +107,6 @@ def gather(distributed: Any, entry: Json) -> list[Json] | None:
     return [json.loads(store.get(key)) for key in keys if store.check([key])]
 
 
-def write_whole(path: Path, document: Json) -> None:
-    partial = f"{os.fspath(path)}.{os.getpid()}.partial"
-    try:
-        with open(partial, "w", encoding="utf-8") as file:
-            json.dump(document, file, indent=2)
-            file.write("\n")
-        os.replace(partial, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(partial)
-
-
 class Recorder:
     """A step lasts from its first forward pass to the end of the optimizer's update."""
 
@@ -150,7 +139,8 @@ class Recorder:
         with guarded(self.detach):
             if self._steps_ended < self._settings.warmup or not self._torch.is_grad_enabled():
                 return
-            candidates = (kwargs.get("input_ids"), kwargs.get("inputs_embeds"), *args)
+            positional = args[0] if args and isinstance(args[0], tuple) else args  # a pipeline passes one tuple
+            candidates = (kwargs.get("input_ids"), kwargs.get("inputs_embeds"), *positional)
             tokens = next((value for value in candidates if getattr(value, "ndim", 0) >= 2), None)
             if tokens is not None:
                 self._shapes.append((tokens.shape[0], tokens.shape[1]))
@@ -196,12 +186,17 @@ class Recorder:
             warnings.append(f"only {len(ranks)} of {world} ranks reported")
         scenario = {"gpus": world, **model_keys(self._model), **self._keys}
         scenario |= machine_keys(self._torch.cuda if self._meter.backend == "cuda" else None, warnings)
-        if shapes := {tuple(shape) for rank in ranks for shape in rank["batch_shapes"]}:
+        fed = ranks[:1] if "pp" in self._keys else ranks  # later stages get activations
+        if shapes := {tuple(shape) for rank in fed for shape in rank["batch_shapes"]}:
             batch, length = max(shapes, key=lambda shape: shape[0] * shape[1])
             sequences_in_sample = 2 if self._settings.keys.get("objective") == "dpo" else 1
-            scenario |= {"micro_batch": max(1, batch // sequences_in_sample), "seq_len": length}
+            scenario |= {
+                "micro_batch": max(1, batch // sequences_in_sample),
+                "seq_len": length * self._keys.get("cp", 1),
+            }
             if len(shapes) > 1:
                 warnings.append(f"batches differed in shape; the scenario has the largest, {batch} x {length}")
+        scenario = with_reported_configs(plain(scenario | self._settings.keys, ""), warnings)
         slowest = [max(times) for times in zip(*(rank["step_times_s"] for rank in ranks), strict=False)]
         libraries = ("torch", "transformers", "deepspeed", "accelerate", "peft")
         return {
@@ -213,5 +208,5 @@ class Recorder:
             "warnings": warnings,
             "step_time_s": statistics.median(slowest),
             "ranks": ranks,
-            "scenario": plain(scenario | self._settings.keys, ""),
+            "scenario": scenario,
         }

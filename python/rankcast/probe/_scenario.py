@@ -9,6 +9,7 @@ from typing import Any
 
 from rankcast import _core
 from rankcast._request import Json, call
+from rankcast.probe._sharding import fsdp_keys, mesh_keys
 
 ATTENTION = {"eager": "eager", "sdpa": "sdpa", "flash_attention_2": "flash", "flash_attention_3": "flash3"}
 EXPERTS = {"eager": "loop", "grouped_mm": "grouped"}
@@ -60,7 +61,9 @@ def optimizer_keys(optimizer: Any) -> Json:
 
 def engine_keys(engine: Any) -> Json:
     optimizer = engine.basic_optimizer
+    degrees = {"pp": getattr(engine, "num_stages", 1), "tp": getattr(engine, "mp_world_size", 1)}
     return {
+        **{key: degree for key, degree in degrees.items() if degree > 1},
         "framework": "deepspeed",
         "deepspeed": _as_json(engine._config._param_dict),
         "grad_accum": engine.gradient_accumulation_steps(),
@@ -72,15 +75,15 @@ def engine_keys(engine: Any) -> Json:
 
 
 def _framework_keys(args: Any) -> Json:
-    if plugin := getattr(args, "deepspeed_plugin", None):
-        return {"framework": "deepspeed", "deepspeed": _as_json(plugin.deepspeed_config)}
-    from accelerate.state import AcceleratorState
+    from accelerate.state import AcceleratorState, GradientState
 
-    if plugin := getattr(AcceleratorState(), "fsdp_plugin", None):
-        resharding = str(getattr(plugin, "sharding_strategy", None) or plugin.reshard_after_forward).upper()
-        keeps_parameters = any(word in resharding for word in ("SHARD_GRAD_OP", "ZERO2", "FALSE"))
-        return {"framework": f"fsdp{plugin.fsdp_version}", "zero_stage": 2 if keeps_parameters else 3}
-    return {"framework": "ddp"}
+    state = AcceleratorState()
+    keys = mesh_keys(getattr(state, "parallelism_config", None))
+    if plugin := getattr(args, "deepspeed_plugin", None):
+        return keys | {"framework": "deepspeed", "deepspeed": _as_json(plugin.deepspeed_config)}
+    if plugin := getattr(state, "fsdp_plugin", None):
+        return fsdp_keys(plugin, args.world_size, GradientState().plugin_kwargs.get("sync_each_batch", False)) | keys
+    return keys | {"framework": "ddp"}
 
 
 def _updates_bf16(optimizer: Any) -> bool:
