@@ -37,7 +37,6 @@ TorchWorker::TorchWorker(const TorchOptions& options)
         [&](const Value& event) { found = event; });
   gpus_ = static_cast<Rank>(found.at("gpus").as_integer());
   has_bf16_ = found.at("bf16").as_bool();
-  libraries_ = found.at("libraries");
   workers_.backend = options.backend.value_or(gpus_ > 0 ? BackendKind::cuda : BackendKind::cpu);
   if (workers_.backend == BackendKind::cpu || gpus_ > 0) return;
   throw InputError(

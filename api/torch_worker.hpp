@@ -24,9 +24,7 @@ class TorchWorker {
   [[nodiscard]] BackendKind backend() const { return workers_.backend; }
   /// How many ranks this machine can really run: one on each GPU, or on each core but at least two.
   [[nodiscard]] Rank most_ranks() const;
-  /// The 16-bit type that the device computes in at full speed.
   [[nodiscard]] bool has_bf16() const { return has_bf16_; }
-  [[nodiscard]] bool has_library(std::string_view name) const { return libraries_.find(name) != nullptr; }
   [[nodiscard]] const std::string& python() const { return workers_.python; }
 
   /// As run_workers. All answers come as events.
@@ -37,7 +35,6 @@ class TorchWorker {
   double patience_s_;
   Rank gpus_ = 0;
   bool has_bf16_ = true;
-  Value libraries_;
 };
 
 }  // namespace rankcast

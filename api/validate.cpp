@@ -107,7 +107,7 @@ std::vector<MeasuredScenario> measure_scenarios(const ValidationRequest& request
   for (const NamedScenario& named : scenarios) warn_of_profile(validation, *named.resolved.scenario.machine, runner);
   if (request.offload_benchmark && runner.backend == BackendKind::cpu) {
     note_warning(validation,
-                 "On the CPU backend both arms copy within host memory, so they cannot differ as they do over PCIe");
+                 "On the CPU backend all arms copy within host memory, so they cannot differ as they do over PCIe");
   }
   return torch ? train_with_torch(scenarios, *torch, request, validation, progress)
                : train_with_executor(scenarios, request, validation, progress);

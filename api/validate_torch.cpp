@@ -74,12 +74,6 @@ std::optional<Shortage> host_shortage(const ResolvedScenario& resolved, const To
 Value torch_job(const NamedScenario& named, const TorchWorker& worker, int threads) {
   const Scenario& scenario = named.resolved.scenario;
   const bool fake = needs_fake_group(scenario, worker);
-  Value environment = Value::object({{"DS_PIN_MEMORY_BACKEND", named.registers_host_memory ? "native" : "torch"}});
-  if (named.registers_host_memory) environment["DS_PIN_MEMORY_REGISTER_DEVICE"] = "1";
-  for (const char* name : {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"}) {
-    environment[name] =
-        scenario.allocator == AllocatorMode::standard ? "expandable_segments:False" : "expandable_segments:True";
-  }
   // A rank that runs alone still gets only its share of the cores.
   const Count sharers = fake ? std::min(scenario.gpus, scenario.gpus_per_node) : scenario.gpus;
   return Value::object(
@@ -90,7 +84,7 @@ Value torch_job(const NamedScenario& named, const TorchWorker& worker, int threa
        {"vocabulary", scenario.model->vocab},
        {"fake_group", fake},
        {"threads", threads > 0 ? threads : std::max<Count>(1, usable_cores() / sharers)},
-       {"environment", environment}});
+       {"registers_host_memory", named.registers_host_memory}});
 }
 
 /// A step lasts as long as its slowest rank.

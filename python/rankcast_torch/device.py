@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from rankcast_torch.protocol import InputError, Json
-from rankcast_torch.ranks import Rank, Ranks
+from rankcast_torch.ranks import Rank, Ranks, summary
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.float8_e4m3fn}
 PACKAGES = ("transformers", "accelerate", "deepspeed", "peft", "flash_attn")
@@ -72,8 +72,10 @@ class Gpu(Cpu):
 
     def describe(self) -> Json:
         libraries = installed_versions() | {"CUDA runtime": torch.version.cuda or torch.version.hip}
-        if torch.backends.cudnn.enabled:
+        try:
             libraries["cuDNN"] = str(torch.backends.cudnn.version())
+        except RuntimeError as error:  # as where LD_LIBRARY_PATH holds another release than PyTorch's
+            libraries["cuDNN"] = summary(error)
         if torch.distributed.is_nccl_available():
             libraries["NCCL"] = ".".join(map(str, torch.cuda.nccl.version()))
         return {
@@ -128,4 +130,4 @@ def serve(request: Json, ranks: Ranks) -> None:
     if not torch.distributed.is_available():
         raise InputError(f"the PyTorch of {sys.executable} lacks torch.distributed. Install a build from pytorch.org")
     found = survey(ranks) if request["cuda"] else {}
-    ranks.command.announce({"gpus": 0, "bf16": True, "libraries": installed_versions()} | found)
+    ranks.command.announce({"gpus": 0, "bf16": True} | found)

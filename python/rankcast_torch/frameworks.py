@@ -13,7 +13,6 @@ import torch
 from torch.distributed import fsdp
 from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 
 from rankcast_torch.device import DTYPES
@@ -27,6 +26,7 @@ from rankcast_torch.models import (
 )
 from rankcast_torch.protocol import Json, Unavailable
 
+LOSS_SCALE_POWER = 6  # the usual start is so high that the first steps overflow, and skip their update
 ADAMW_VARIANTS = {"adamw_fused": {"fused": True}, "adamw_foreach": {"foreach": True}, "adamw_loop": {"foreach": False}}
 DEEPSPEED_KEYS = {
     *("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping", "optimizer"),
@@ -42,7 +42,7 @@ def parameter_groups(model: Any, scenario: Json) -> list[Json]:
     if scenario["param_groups"] == "single":
         return [{"params": trained}]
     exempt = {id(each) for name, each in model.named_parameters() if "bias" in name or "norm" in name or "ln_" in name}
-    groups = [
+    groups: list[Json] = [
         {"params": [each for each in trained if id(each) not in exempt]},
         {"params": [each for each in trained if id(each) in exempt], "weight_decay": 0.0},
     ]
@@ -61,10 +61,10 @@ def adamw(model: Any, scenario: Json) -> torch.optim.Optimizer:
 class Framework:
     """What a training loop calls. As it stands, it is the loop of PyTorch's tutorials."""
 
-    def __init__(self, model: Any, scenario: Json, device: torch.device, scaler: Any = torch.amp.GradScaler) -> None:
+    def __init__(self, model: Any, scenario: Json, device: torch.device) -> None:
         self.model, self.scenario, self.device = model, scenario, device
         self.optimizer = adamw(model, scenario)
-        self.scaler = scaler(device.type, enabled=scenario["precision"] == "fp16")
+        self.scaler = torch.amp.GradScaler(device.type, 2**LOSS_SCALE_POWER, enabled=scenario["precision"] == "fp16")
 
     def micro_batch(self, last: bool) -> AbstractContextManager[Any]:
         return contextlib.nullcontext()
@@ -140,7 +140,7 @@ class Fsdp1(Framework):
             use_orig_params=True,
             device_mesh=mesh,
         )
-        super().__init__(model, scenario, device, ShardedGradScaler)
+        super().__init__(model, scenario, device)
 
     def micro_batch(self, last: bool) -> AbstractContextManager[Any]:
         return self.model.no_sync() if self.scenario["no_sync"] and not last else contextlib.nullcontext()
@@ -178,6 +178,7 @@ def _without_auto(config: Any) -> Any:
 def deepspeed_config(job: Json) -> Json:
     """What bears on the step. Monitors would write or upload, and only the Trainer can fill in a scheduler."""
     config: Json = _without_auto({key: value for key, value in job["deepspeed"].items() if key in DEEPSPEED_KEYS})
+    config["fp16"]["initial_scale_power"] = LOSS_SCALE_POWER
     if "optimizer" in config:
         config["optimizer"]["params"] = adam_settings(job["scenario"]) | config["optimizer"].get("params", {})
     return config
@@ -186,11 +187,12 @@ def deepspeed_config(job: Json) -> Json:
 class DeepSpeed(Framework):
     def __init__(self, job: Json, device: torch.device) -> None:
         require_package("deepspeed", "deepspeed")
-        os.environ["DS_ACCELERATOR"] = device.type
+        registers = job["registers_host_memory"]
+        os.environ.update(DS_ACCELERATOR=device.type, DS_PIN_MEMORY_REGISTER_DEVICE="1")
+        os.environ["DS_PIN_MEMORY_BACKEND"] = "native" if registers else "torch"
         import deepspeed
 
         deepspeed.utils.logger.setLevel(logging.WARNING)
-        registers = job["environment"]["DS_PIN_MEMORY_BACKEND"] == "native"
         if registers and not hasattr(deepspeed.get_accelerator(), "register_host_memory"):
             raise Unavailable(
                 f"DeepSpeed {deepspeed.__version__} cannot register host memory (pip install -U deepspeed)"

@@ -33,6 +33,13 @@ KERNELS = {
     "streaming": kernels.streaming,
     "host_adam": kernels.host_adam,
 }
+PLAIN_COSTS = {
+    "kernel": host_costs.kernel,
+    "library": host_costs.library,
+    "transfer": host_costs.transfer,
+    "event": host_costs.event,
+    "sync": host_costs.sync,
+}
 OVERLAPS = {
     "product_beside_collective": ("product", "collective"),
     "collective_beside_product": ("collective", "product"),
@@ -86,7 +93,8 @@ class ProbeTimer:
         rests = probe["alone"] and self._groups.rank % self._groups.per_node != 0
         calls = [] if rests else self._calls(probe, repeats)
         self._line_up()
-        return self._slowest(*(self._time_on_device(probe, calls, others) if calls else (0, 0)), repeats)
+        seconds, waited_s = self._time_on_device(probe, calls, others) if calls else (0, 0)
+        return self._slowest(seconds, waited_s, repeats)
 
     def _line_up(self) -> None:
         self._device.synchronize()
@@ -133,10 +141,16 @@ class ProbeTimer:
             return HostCost(self._call(probe))
         name = "sync" if probe["kind"] == "sync" else probe["cost"]
         if (name, probe["bytes"]) not in self._costs:
-            extra = {"fsdp_hook": self._groups.fake, "collective": self._groups.node, "driver": lambda: probe["bytes"]}
-            arguments = [extra[name]()] if name in extra else []
-            self._costs[name, probe["bytes"]] = getattr(host_costs, name)(self._device.torch, *arguments)
+            self._costs[name, probe["bytes"]] = self._new_cost(name, probe["bytes"])
         return self._costs[name, probe["bytes"]]
+
+    def _new_cost(self, name: str, size: int) -> HostCost:
+        device = self._device.torch
+        if name == "fsdp_hook":
+            return host_costs.fsdp_hook(device, self._groups.fake())
+        if name == "collective":
+            return host_costs.collective(device, self._groups.node())
+        return host_costs.driver(device, size) if name == "driver" else PLAIN_COSTS[name](device)
 
     def _time_on_host(self, probe: Json, repeats: int) -> tuple[float, float]:
         def seconds_of(call: Call) -> float:

@@ -59,7 +59,7 @@ class ProbeRounds:
         self._rank, self._timer, self._groups, self._progress = rank, timer, groups, progress
         # With less than the usual time, the largest probes are left out and the power limit is awaited less long.
         pace = min(request["pace"], 1)
-        self._longest_s, self._sustained_s = max(LONGEST_S * pace, 0.005), SUSTAINED_S * max(pace, 0.5)
+        self._longest_s, self._sustained_s = max(LONGEST_S * pace, 0.03), SUSTAINED_S * max(pace, 0.5)
         self._turns: dict[int, Turns] = {}
         self._best_rates: dict[int, float] = defaultdict(float)  # by series
 
@@ -116,8 +116,9 @@ class ProbeRounds:
         if (refusal := self._refusal(probe)) is not None:
             return refusal
         first = self._timer.time(probe, 1)
-        if communicates(probe):  # which has only now connected its ranks
-            first = self._timer.time(probe, 1)
+        # A first run may pay for loading or connecting, so it is believed only where the series agrees.
+        if first.seconds * best_rate > 2 * size or not best_rate or communicates(probe):
+            first = min(first, self._timer.time(probe, 1), key=lambda each: each.waited_s)
         self._best_rates[probe["series"]] = max(best_rate, size / first.seconds)
         once = first.waited_s if probe["kind"] == "launch" else first.seconds
         if probe["kind"] == "sustained_product":

@@ -41,7 +41,7 @@ def _memory_taken_by(device: Gpu, first_use: Callable[[torch.Tensor], object], m
 
 
 def describe_system(request: Json, rank: Rank, device: Cpu, groups: Groups, given_up: Collection[str]) -> Json:
-    backend = device.describe() | {"runtime": "torch", "threads": torch.get_num_threads(), "warnings": []}
+    backend: Json = device.describe() | {"runtime": "torch", "threads": torch.get_num_threads(), "warnings": []}
     system = {
         "ranks": groups.size,
         "per_node": groups.per_node,

@@ -57,12 +57,15 @@ def _train_step(framework: Framework, device: Cpu, batches: torch.Tensor) -> Ste
 
 def _train_on_rank(request: Json, job: Json, rank: Rank) -> Json:
     scenario = job["scenario"]
-    os.environ.update(job["environment"], RANK=str(rank.place.rank), LOCAL_RANK=str(rank.place.local_rank))
+    os.environ.update(RANK=str(rank.place.rank), LOCAL_RANK=str(rank.place.local_rank))
     os.environ.update(WORLD_SIZE=str(scenario["gpus"]), LOCAL_SIZE=str(rank.place.size))
     rank.begins("starting the device")
     device = open_device(request, rank)
     torch.set_num_threads(job["threads"])
     torch.manual_seed(0)
+    if device.is_gpu:
+        expands = scenario["allocator"] == "expandable_segments"
+        torch._C._accelerator_setAllocatorSettings(f"expandable_segments:{expands}")
     if job["fake_group"]:
         join_fake_group(scenario["gpus"])
     elif scenario["gpus"] > 1 or scenario["framework"] != "ddp":
