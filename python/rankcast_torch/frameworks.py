@@ -198,6 +198,7 @@ class DeepSpeed(Framework):
                 f"DeepSpeed {deepspeed.__version__} cannot register host memory (pip install -U deepspeed)"
             )
         self.scenario, config = job["scenario"], deepspeed_config(job)
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # on a CPU, it would bypass the calibrated gloo
         deepspeed.init_distributed(auto_mpi_discovery=False)
         sharded = self.scenario["zero_stage"] == 3 and self.scenario["zero_init"]
         with deepspeed.zero.Init(config_dict_or_path=config) if sharded else contextlib.nullcontext():

@@ -78,7 +78,7 @@ class ProbeRounds:
     def _take_turn(self, index: int) -> bool:
         """Returns whether the probe wants another."""
         probe = self._probes[index]
-        self._rank.begins(probe["description"], subject_of(probe))
+        self._rank.begins(probe["description"], subject_of(probe), may_compile=probe["kind"] == "host_adam")
         if index not in self._turns and (refusal := self._warm_up(index)) is not None:
             self._rank.announce({"probe": index, **refusal})
             return False

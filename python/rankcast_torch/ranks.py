@@ -22,6 +22,7 @@ from rankcast_torch.protocol import Command, InputError, Json, Unavailable
 PR_SET_PDEATHSIG = 1
 LOG_TAIL = 4000
 LONGEST_REASON = 400
+COMPILING_S = 480  # more patience while DeepSpeed may be building an extension
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,9 @@ class Rank:
     store_file: Path | None  # where the ranks meet; None under a launcher
     pipe: Connection
 
-    def begins(self, activity: str, subject: str = "") -> None:
+    def begins(self, activity: str, subject: str = "", may_compile: bool = False) -> None:
         """`subject` is what to do without, should this activity end the rank."""
-        self.pipe.send(("activity", (activity, subject)))
+        self.pipe.send(("activity", (activity, subject, COMPILING_S if may_compile else 0)))
 
     def announce(self, event: Json) -> None:
         if self.place.rank == 0:
@@ -112,7 +113,7 @@ class Ranks:
 
     def _watch(self, processes: dict[Connection, Any], on_event: Callable[[Json], None]) -> list[Any]:
         answers: dict[Connection, Any] = {}
-        activity, subject = "starting", ""
+        activity, subject, grace_s = "starting", "", 0
         logged, heard = len(self.command.log()), time.monotonic()
 
         def failure(reason: str) -> RankFailure:
@@ -123,15 +124,15 @@ class Ranks:
             ready: list[Any] = wait(waiting, timeout=min(1, self._patience_s))
             if ready:
                 heard = time.monotonic()
-            elif time.monotonic() - heard > self._patience_s:
-                raise failure(f"no progress for {self._patience_s:g} s")
+            elif time.monotonic() - heard > self._patience_s + grace_s:
+                raise failure(f"no progress for {self._patience_s + grace_s:g} s")
             for pipe in ready:
                 try:
                     kind, content = pipe.recv()
                 except EOFError:
                     raise failure(_ending_of(processes[pipe])) from None
                 if kind == "activity":
-                    activity, subject = content
+                    activity, subject, grace_s = content
                 elif kind == "event":
                     on_event(content)
                 elif kind == "answer":

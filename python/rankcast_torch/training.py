@@ -71,7 +71,7 @@ def _train_on_rank(request: Json, job: Json, rank: Rank) -> Json:
     elif scenario["gpus"] > 1 or scenario["framework"] != "ddp":
         rank.join(device.distributed_backend)
 
-    rank.begins("building the model")
+    rank.begins("building the model", may_compile=scenario["framework"] == "deepspeed")
     meter = GpuMemoryMeter() if device.is_gpu else CpuMemoryMeter()
     framework = FRAMEWORKS[scenario["framework"]](job, device.torch)
     draws = torch.Generator().manual_seed(rank.place.rank)

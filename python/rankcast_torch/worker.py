@@ -34,6 +34,7 @@ def prepare_environment(folder: Path) -> None:
     os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", USE_HUB_KERNELS="0")
     # A build that is cut off leaves a lock, on which the user's own training would then wait for ever.
     os.environ["TORCH_EXTENSIONS_DIR"] = str(folder / "extensions")
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"  # for its ninja
     if not launched_place():
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo", MASTER_ADDR="127.0.0.1")
 
