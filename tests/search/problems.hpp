@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstdlib>
+#include <initializer_list>
 #include <string>
 
 #include "search/space.hpp"
@@ -20,12 +21,14 @@ inline int rounds(int usual) {
 inline Value widened(const std::string& keys) {
   Value wide = parse_json(keys);
   Value& model = wide["model"];
-  for (const char* key :
-       {"hidden_size", "n_embd", "intermediate_size", "moe_intermediate_size", "head_dim", "vocab_size"}) {
-    if (model.find(key) != nullptr) model[key] = 64 * model.at(key).as_integer();
-  }
-  // FlashAttention takes no heads so wide.
-  if (wide.at("attention") == "flash" || wide.at("attention") == "flash3") wide["attention"] = "sdpa";
+  const auto multiply = [&](Count factor, std::initializer_list<const char*> sizes) {
+    for (const char* key : sizes) {
+      if (model.find(key) != nullptr) model[key] = factor * model.at(key).as_integer();
+    }
+  };
+  multiply(64, {"hidden_size", "n_embd", "intermediate_size", "moe_intermediate_size", "vocab_size"});
+  // FlashAttention takes heads of at most 256 dimensions.
+  multiply(8, {"num_attention_heads", "num_key_value_heads", "n_head", "head_dim"});
   wide["seq_len"] = 1024;
   if (wide.at("offload_param") == "nvme") wide["offload_param"] = "cpu";  // its shards would outgrow the swap buffers
   return wide;
