@@ -61,7 +61,8 @@ def optimizer_keys(optimizer: Any) -> Json:
 
 def engine_keys(engine: Any) -> Json:
     optimizer = engine.basic_optimizer
-    degrees = {"pp": getattr(engine, "num_stages", 1), "tp": getattr(engine, "mp_world_size", 1)}
+    stages = getattr(engine, "num_stages", 1)
+    degrees = {"pp": stages, "tp": getattr(engine, "mp_world_size", 1) // stages}
     return {
         **{key: degree for key, degree in degrees.items() if degree > 1},
         "framework": "deepspeed",
