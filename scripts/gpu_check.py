@@ -84,7 +84,7 @@ class Step:
 # DeepSpeed's default bucket would dwarf this model.
 TINY_JOB = '--model tiny-llama --zero-stage 3 --deepspeed {"zero_optimization":{"reduce_bucket_size":1e6}}'
 STEPS = [
-    Step("self-check", 14, "run --self-check --timeout $most", checked),
+    Step("self-check", 14, "run --self-check --gpus 1 --timeout $most", checked),
     Step(
         "run",
         8,
@@ -96,7 +96,7 @@ STEPS = [
     Step(
         "calibrate",
         13,
-        "calibrate --quick --samples samples.json -o machine.json",
+        "calibrate --gpus 1 --quick --samples samples.json -o machine.json",
         calibrated,
         in_full="--seconds $half",
         in_brief="--seconds 1",
@@ -104,7 +104,7 @@ STEPS = [
     Step(
         "validate",
         12,
-        "validate --quick --timeout $most",
+        "validate --gpus 1 --quick --timeout $most",
         validated,
         in_brief=f"{TINY_JOB} --seq-len 16 --steps 2",
         profile="machine.json",
@@ -112,7 +112,7 @@ STEPS = [
     Step(
         "calibrate-torch",
         21,
-        "calibrate --runtime torch --quick --samples samples-torch.json -o machine-torch.json",
+        "calibrate --runtime torch --gpus 1 --quick --samples samples-torch.json -o machine-torch.json",
         calibrated,
         in_full="--seconds $half",
         in_brief="--seconds 1",
@@ -120,10 +120,10 @@ STEPS = [
     Step(
         "validate-torch",
         32,
-        "validate --runtime torch --quick",
+        "validate --runtime torch --quick",  # without --gpus, it also runs one rank of larger jobs
         validated,
         in_full="--seconds $most",
-        in_brief="--model tiny-llama --framework ddp --seq-len 16 --steps 3",
+        in_brief="--model tiny-llama --framework ddp --gpus 1 --seq-len 16 --steps 3",
         profile="machine-torch.json",
     ),
 ]
@@ -179,6 +179,7 @@ class Check:
         self.folder.mkdir()
         self.environment = {name: value for name, value in os.environ.items() if not is_secret(name, value)}
         self.environment |= {"RANKCAST_PYTHON": options.python, "TMPDIR": str(scratch)}
+        self.environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
         if workers := os.environ.get("RANKCAST_WORKERS"):
             self.environment["RANKCAST_WORKERS"] = os.path.abspath(workers)
         self.results: list[Result] = []
@@ -243,7 +244,7 @@ class Check:
         words = command.substitute(half=f"{limit_s / 2:.1f}", most=max(int(limit_s * 0.7), 1)).split()
         if step.profile and (self.folder / step.profile).exists():
             words += ["--machine", step.profile]
-        words += ["--backend", self.backend, "--gpus", "1", "--json"]
+        words += ["--backend", self.backend, "--json"]
         print(f"{name}, for at most {limit_s:.0f} s: rankcast {shlex.join(words)}", flush=True)
 
         status, output, errors = self.execute([self.rankcast, *words], limit_s)
