@@ -120,9 +120,18 @@ std::optional<int> ChildProcess::outcome() {
 }
 
 void ChildProcess::kill() {
+  using namespace std::chrono_literals;
+  if (std::exchange(killed_, true)) return;
+  // Its group is what it has started. That is asked first, since ninja ends its compilers only on a signal it can
+  // catch.
+  ::kill(-process_, SIGTERM);
+  const auto deadline = std::chrono::steady_clock::now() + 300ms;
+  while ((!outcome() || ::kill(-process_, 0) == 0) && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(2ms);
+  }
+  ::kill(-process_, SIGKILL);
   if (outcome()) return;
-  ::kill(process_, SIGKILL);
-  ::kill(-process_, SIGKILL);  // and what it has started
+  ::kill(process_, SIGKILL);  // it may not have made its group yet
   int status = 0;
   while (waitpid(process_, &status, 0) < 0 && errno == EINTR) {
   }

@@ -40,7 +40,7 @@ class DeferredSignals {
 
 using Environment = std::vector<std::pair<std::string, std::string>>;
 
-/// Dies with this object, and with this thread.
+/// Dies with this thread, and with this object, which also ends what it has started.
 class ChildProcess {
  public:
   /// Its output goes to the file `log`. `defaults` are added to the environment where it lacks them, and
@@ -57,6 +57,7 @@ class ChildProcess {
 
  private:
   int process_ = 0;
+  bool killed_ = false;
   std::optional<int> outcome_;
 };
 

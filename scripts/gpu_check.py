@@ -36,6 +36,7 @@ MOST_LOG_BYTES = 200_000
 MOST_WARNINGS_SHOWN = 3
 SECONDS_TO_STOP = 4  # in which an ended calibration writes its samples
 OUT_OF_TOLERANCE = 4  # validate's exit status
+RAN = ("passed", "out of tolerance")
 
 # No step needs a secret, so none is given one, and none can then print it.
 SECRET_NAME = re.compile("TOKEN(?!IZER)|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|KEY", re.IGNORECASE)
@@ -252,17 +253,14 @@ class Check:
             if content:
                 (self.folder / f"{name}.{extension}").write_bytes(content)
         outcome, summary = judge(step, status, output, errors)
-        if self.signal and outcome in ("failed", "timed out"):
-            outcome = "interrupted"
-        if outcome not in ("passed", "out of tolerance") and (
-            status is None or status <= 0 or status == OUT_OF_TOLERANCE
-        ):
-            status = 1
+        if outcome not in RAN:
+            outcome = "interrupted" if self.signal else outcome
+            status = status if status in (2, 3) else 1  # bad input, and a job that does not fit
         seconds = round(time.monotonic() - start, 1)
         result = Result(name, ["rankcast", *words], outcome, status or 0, seconds, round(limit_s, 1), summary)
-        print(f"  {outcome} after {seconds:.0f} s: {summary}".replace("\n", "\n    "), flush=True)
         self.results.append(result)
         self.write_archive()
+        print(f"  {outcome} after {seconds:.0f} s: {summary}".replace("\n", "\n    "), flush=True)
         return result
 
     def write_archive(self) -> None:
@@ -299,7 +297,7 @@ class Check:
 
     def conclude(self) -> int:
         """The first failure's exit status; else 4 if a prediction was out of tolerance."""
-        failures = [result for result in self.results if result.status not in (0, OUT_OF_TOLERANCE)]
+        failures = [result for result in self.results if result.outcome not in RAN]
         if self.signal:
             verdict = "Interrupted"
         elif failures:

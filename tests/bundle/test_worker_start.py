@@ -1,7 +1,10 @@
-"""Where the CUDA worker is told to look for NVIDIA's libraries, with a mock in its place."""
+"""How the CUDA worker is started and ended, with a mock in its place."""
 
+import contextlib
 import os
 import sys
+import time
+from pathlib import Path
 
 
 def error_of_worker(rankcast, script, **variables):
@@ -32,3 +35,15 @@ def test_a_missing_library_is_named_with_its_remedy(rankcast):
     error = error_of_worker(rankcast, complaint.format("libnccl.so.2"))
     assert "needs libnccl.so.2" in error and "RANKCAST_PYTHON" in error
     assert "cannot load libgomp.so.1. Install it" in error_of_worker(rankcast, complaint.format("libgomp.so.1"))
+
+
+def test_what_a_failed_worker_has_started_is_asked_to_end_and_then_killed(rankcast):
+    polite = "(trap 'touch asked; exit' TERM; touch a; sleep 600 & wait) &"
+    deaf = "(trap '' TERM; touch b; exec sleep 600) & echo $! >deaf"
+    error_of_worker(rankcast, f"{polite}\n{deaf}\nuntil [ -f a -a -f b ]; do sleep 0.01; done")
+    stat = Path("/proc", (rankcast.folder / "deaf").read_text().strip(), "stat")
+    deadline = time.monotonic() + 30
+    with contextlib.suppress(OSError):
+        while ") Z " not in stat.read_text():
+            assert time.monotonic() < deadline
+    assert (rankcast.folder / "asked").exists()
