@@ -12,6 +12,7 @@
 #include "api/validate_torch.hpp"
 #include "api/value_or_null.hpp"
 #include "api/version.hpp"
+#include "calibrate/profile.hpp"
 #include "calibrate/statistics.hpp"
 #include "model/error.hpp"
 #include "model/machine.hpp"
@@ -51,7 +52,8 @@ void note_warning(Validation& validation, const std::string& warning) {
 
 void warn_of_profile(Validation& validation, const Machine& machine, const SuiteRunner& runner) {
   const bool torch = runner.runtime == Runtime::torch;
-  const bool same_runtime = torch == (machine.versions.at("runtime") == Value("torch"));
+  const bool same_runtime =
+      torch == (origin_of(machine, "matmul.fp32.efficiency").source == calibration_source(Runtime::torch));
   if (machine.device.is_cpu == (runner.backend == BackendKind::cpu) && machine.name != machine.builtin && same_runtime)
     return;
   note_warning(

@@ -39,7 +39,7 @@ objective: [lm]
 )";
 
 void require_trainable(const Scenario& scenario) {
-  const auto refuse = [](std::string key, std::string value, std::string remedy) {
+  const auto refuse = [](std::string key, std::string value, const std::string& remedy) {
     throw InputError({"", std::move(key), std::move(value), "validate --runtime torch cannot train this",
                       remedy + ", or record your own script with rankcast.probe and give its file as --measured"});
   };
@@ -131,7 +131,8 @@ std::vector<MeasuredScenario> train_with_torch(const std::vector<NamedScenario>&
   std::vector<MeasuredScenario> measured;
   std::vector<Value> round;
   for (const NamedScenario& named : scenarios) {
-    if ((validation.shortage = host_shortage(named.resolved, worker))) {
+    validation.shortage = host_shortage(named.resolved, worker);
+    if (validation.shortage) {
       validation.too_large = named.name;
       return {};
     }

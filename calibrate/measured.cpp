@@ -226,7 +226,10 @@ PartSet finished_parts(std::span<const ProbeRun> runs) {
 
 std::vector<Fact> add_measurements(std::span<const ProbeRun> runs, bool own_node, ProfileUpdate& update) {
   Machine& machine = update.machine();
-  machine.versions = runs.front().system.at("backend");
+  // Measuring a drive says nothing of the libraries behind the other figures.
+  if (machine.versions.is_null() || finished_parts(runs) != parts_named({"nvme"})) {
+    machine.versions = runs.front().system.at("backend");
+  }
   machine.versions.erase("threads");
   const std::string source = calibration_source(runtime_of(runs.front()));
   update.add(system_findings(runs.front(), machine, own_node), source);

@@ -65,8 +65,7 @@ class Gpu(Cpu):
     distributed_backend = "cpu:gloo,cuda:nccl"  # the norm of offloaded gradients is summed on the host
 
     def __init__(self, local_rank: int) -> None:
-        # A scheduler may show each rank only its own GPU.
-        self.torch = torch.device("cuda", local_rank if torch.cuda.device_count() > 1 else 0)
+        self.torch = torch.device("cuda", local_rank % torch.cuda.device_count())
         torch.cuda.set_device(self.torch)
         self.properties = torch.cuda.get_device_properties(self.torch)
 

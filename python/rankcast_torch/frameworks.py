@@ -22,7 +22,6 @@ from rankcast_torch.models import (
     decoder_layers,
     materialize,
     random_like,
-    require_package,
 )
 from rankcast_torch.protocol import Json, Unavailable
 
@@ -186,7 +185,6 @@ def deepspeed_config(job: Json) -> Json:
 
 class DeepSpeed(Framework):
     def __init__(self, job: Json, device: torch.device) -> None:
-        require_package("deepspeed", "deepspeed")
         registers = job["registers_host_memory"]
         os.environ.update(DS_ACCELERATOR=device.type, DS_PIN_MEMORY_REGISTER_DEVICE="1")
         os.environ["DS_PIN_MEMORY_BACKEND"] = "native" if registers else "torch"

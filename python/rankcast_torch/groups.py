@@ -51,6 +51,11 @@ class Groups:
                 "the launcher has not filled the nodes evenly and in order. "
                 "Start the same number of consecutive ranks on each node"
             )
+        if device.is_gpu and torch.cuda.device_count() < self.per_node:
+            raise InputError(
+                f"{self.per_node} ranks share this node, but each sees {torch.cuda.device_count()} GPUs, so NCCL "
+                "may fail or take a slower path. Start one rank for each GPU, with --gpus-per-node and no GPU binding"
+            )
 
     def maximum(self, *values: float) -> list[float]:
         """Also a barrier."""

@@ -20,9 +20,15 @@ ATTENTION_PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj"]
 WEIGHT_DEVIATION = 0.02
 
 
-def require_package(module: str, package: str) -> None:
-    if not importlib.util.find_spec(module):
-        raise Unavailable(f"it needs {package}, which is not installed (pip install {package})")
+def require_packages(scenario: Json) -> None:
+    needs = {
+        ("deepspeed", "deepspeed"): scenario["framework"] == "deepspeed",
+        ("peft", "peft"): scenario["lora_rank"],
+        ("flash_attn", "flash-attn"): scenario["attention"] == "flash",
+    }
+    for (module, package), needed in needs.items():
+        if needed and not importlib.util.find_spec(module):
+            raise Unavailable(f"it needs {package}, which is not installed (pip install {package})")
 
 
 def compute_dtype(scenario: Json) -> torch.dtype:
@@ -78,7 +84,6 @@ def materialize(module: torch.nn.Module, device: torch.device, recurse: bool = T
 
 
 def _with_adapters(model: Any, scenario: Json) -> Any:
-    require_package("peft", "peft")
     import peft
 
     targets = scenario["lora_targets"]
@@ -90,8 +95,6 @@ def _with_adapters(model: Any, scenario: Json) -> Any:
 
 def build_model(job: Json, make: Callable[[torch.Tensor], torch.nn.Parameter] = without_storage) -> Any:
     scenario = job["scenario"]
-    if scenario["attention"] == "flash":
-        require_package("flash_attn", "flash-attn")
     config = model_class(job["config"]).config_class.from_dict(copy.deepcopy(job["config"]))
     options = {"dtype": weight_dtype(scenario), "attn_implementation": ATTENTION[scenario["attention"]]}
     if job["has_experts"]:

@@ -92,6 +92,8 @@ class ProbeTimer:
         probe = probe | {"kind": OVERLAPS[probe["kind"]][0]} if companion else probe
         rests = probe["alone"] and self._groups.rank % self._groups.per_node != 0
         calls = [] if rests else self._calls(probe, repeats)
+        if self._device.is_gpu and len(calls) > 1 and probe["kind"] in ("product", "grouped", "attention", "streaming"):
+            _run(calls, DISTINCT_CALLS)  # so that no cudaMalloc for their outputs is timed
         self._line_up()
         seconds, waited_s = self._time_on_device(probe, calls, others) if calls else (0, 0)
         return self._slowest(seconds, waited_s, repeats)

@@ -28,7 +28,7 @@ LONGEST_S = 0.3  # of one repeat
 TURN_S = 0.002  # short operations are repeated for this long
 SUSTAINED_S = 2  # in which a GPU reaches its power limit
 MOST_REPEATS, MOST_SUSTAINED_REPEATS = 32, 4096
-SUSTAINED_SAMPLES = 2
+SUSTAINED_SAMPLES, DRIVER_SAMPLES = 2, 9
 COMPANION_LEAD = 2  # the companion must outlast the probe, though both are slowed
 MOST_RESTARTS = 6
 
@@ -83,11 +83,13 @@ class ProbeRounds:
             self._rank.announce({"probe": index, **refusal})
             return False
         turns = self._turns[index]
-        turns.seconds.append(self._timer.time(probe, turns.repeats, turns.beside).seconds)
-        self._rank.announce({"probe": index, "seconds": turns.seconds[-1]})
+        empties_cache = probe["cost"] == "driver"  # which would slow the probes of every later round
+        for _ in range(DRIVER_SAMPLES if empties_cache else 1):
+            turns.seconds.append(self._timer.time(probe, turns.repeats, turns.beside).seconds)
+            self._rank.announce({"probe": index, "seconds": turns.seconds[-1]})
         if probe["kind"] == "sustained_product":
             return len(turns.seconds) < SUSTAINED_SAMPLES
-        return not is_settled(turns.seconds)
+        return not empties_cache and not is_settled(turns.seconds)
 
     def _refusal(self, probe: Json) -> Json | None:
         """Why some rank cannot run the probe."""

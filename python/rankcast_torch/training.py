@@ -22,7 +22,7 @@ from rankcast_torch.device import Cpu, open_device, survey
 from rankcast_torch.fake_group import join_fake_group
 from rankcast_torch.frameworks import FRAMEWORKS, Framework
 from rankcast_torch.memory_meters import CpuMemoryMeter, GpuMemoryMeter
-from rankcast_torch.models import model_class
+from rankcast_torch.models import model_class, require_packages
 from rankcast_torch.protocol import Json, Unavailable
 from rankcast_torch.ranks import Rank, RankFailure, Ranks
 
@@ -101,6 +101,7 @@ def _train_on_rank(request: Json, job: Json, rank: Rank) -> Json:
 
 def _outcome(request: Json, job: Json, ranks: Ranks) -> Json:
     try:
+        require_packages(job["scenario"])
         answers = ranks.run(partial(_train_on_rank, request, job), 1 if job["fake_group"] else job["scenario"]["gpus"])
     except Unavailable as error:
         return {"lacks": str(error)}
