@@ -99,9 +99,11 @@ bool slices_differ(const Scenario& scenario) {
 
 /// Each program has its own copy of the graph.
 RankDetail affordable_detail(const Scenario& scenario, const ModelGraph& graph) {
-  constexpr Count kMostOperands = 600'000;
-  const bool affordable = scenario.gpus / scenario.tp * std::ssize(graph.tables.operands) <= kMostOperands;
-  return affordable ? RankDetail::distinct : RankDetail::representative;
+  constexpr Count kQuickOperands = 600'000;   // of all programs: a tenth of a second
+  constexpr Count kHugeOperands = 2'000'000;  // of one: a dozen such programs would take gigabytes
+  const Count operands = std::ssize(graph.tables.operands);
+  if (scenario.gpus / scenario.tp * operands <= kQuickOperands) return RankDetail::distinct;
+  return operands <= kHugeOperands ? RankDetail::representative : RankDetail::heaviest;
 }
 
 /// Turns the ranks that share a graph into those that share a program, by the rank that stands for them.

@@ -11,7 +11,7 @@ namespace rankcast {
 /// How the ranks of ZeRO stages 1 and 2, which all own different slices, share programs. Where a few stand for many,
 /// the plan also has pacers: programs that no rank runs, which keep the others waiting as the ranks left out would.
 enum class RankDetail : std::uint8_t {
-  automatic,       // `distinct` while that takes a moment, else `representative`
+  automatic,       // `distinct` while that takes a moment, else `representative`; `heaviest` for huge passes
   every_rank,      // a program for each, as the executor runs them
   distinct,        // ranks share a program only if they do the same work
   representative,  // a few, which give the peaks of all and the memory of each node

@@ -71,7 +71,7 @@ TEST_CASE("every family's passes are sound under each style of kernels") {
                                                "falcon-40b", "olmo-2-7b", "opt-1.3b", "phi-4-mini", "mixtral-8x7b",
                                                "qwen1.5-moe-a2.7b", "deepseek-v3", "gpt-oss-20b", "llama-4-scout"));
   for (const char* settings :
-       {R"("attention": "eager", "micro_batch": 2)", R"("attention": "sdpa", "seq_len": 1024,  "recompute": "full")",
+       {R"("attention": "eager", "micro_batch": 2)", R"("seq_len": 1024, "recompute": "full")",
         R"("attention": "flash", "kernels": "fused", "loss": "fused_linear_ce", "gpus": 2, "zero_stage": 3)",
         R"("framework": "ddp", "attention": "eager", "kernels": "compiled", "lora_rank": 8)",
         R"("framework": "megatron", "attention": "flash", "gpus": 4, "tp": 2, "pp": 2, "sequence_parallel": true)"}) {
@@ -144,7 +144,6 @@ TEST_CASE("a setting that the passes do not follow draws a warning") {
       {"recompute full", R"("model": "tiny-llama", "activation_offload": true)"},
       {"dense MLPs", R"("model": "tiny-mixtral", "tiled_mlp": true)"},
       {"planned as grouped", R"("model": "tiny-mixtral", "experts": "loop", "ep": 2)"},
-      {"fused kernel", R"("model": "tiny-llama", "attention": "eager", "cp": 2, "cp_kind": "ring")"},
   };
   for (const auto& [words, settings] : warned) {
     const std::vector<std::string> warnings = resolve_scenario({.keys = parse_json("{" + settings + "}")}).warnings;

@@ -83,7 +83,8 @@ TEST_CASE("a job is cleanly refused, or has a sound plan and an answer") {
     const std::vector<std::string> faults = check_plan(lower(scenario));
     INFO((faults.empty() ? "" : faults.front()));
     CHECK(faults.empty());
-    CHECK(Figures(scenario).seconds > 0);
+    const Figures figures(scenario);
+    CHECK(figures.seconds > 0);
   });
 }
 
@@ -137,9 +138,10 @@ TEST_CASE("a resolved scenario gives the same answer again") {
   for_random_jobs(40, [](const Value& keys) {
     const Scenario scenario = resolved(keys);
     const std::string written = to_json(to_value(scenario));
+    const Figures first(scenario);
     const Scenario again = resolved(parse_json(written));
     CHECK(to_json(to_value(again)) == written);
-    CHECK(Figures(again) == Figures(scenario));
+    CHECK(Figures(again) == first);
   });
 }
 

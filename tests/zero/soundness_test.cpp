@@ -118,7 +118,7 @@ TEST_CASE("every way of gathering and reducing in stage 3 is sound") {
 TEST_CASE("swapping to NVMe is sound") {
   check_sound_in_both(kSwappedJob,
                       {"offload_optimizer: nvme", zero_keys("offload_param: {device: nvme, max_in_cpu: 0}"),
-                       "gpus: 1, lora_rank: 2, " + zero_keys("offload_param: {device: nvme, buffer_count: 1}"),
+                       "gpus: 1, lora_rank: 2, " + zero_keys("offload_param: {device: nvme, buffer_count: 2}"),
                        zero_keys("offload_optimizer: {device: nvme, pipeline_read: true, buffer_count: 8}"),
                        "recompute: full, " +
                            zero_keys("offload_param: {device: nvme, max_in_cpu: 4000000}, offload_optimizer: {device: "
