@@ -1,5 +1,6 @@
 #include "plan/graph/model_graph.hpp"
 
+#include <algorithm>
 #include <set>
 #include <utility>
 

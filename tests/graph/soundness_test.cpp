@@ -143,7 +143,7 @@ TEST_CASE("a setting that the passes do not follow draws a warning") {
   const std::map<std::string, std::string> warned{
       {"recompute full", R"("model": "tiny-llama", "activation_offload": true)"},
       {"dense MLPs", R"("model": "tiny-mixtral", "tiled_mlp": true)"},
-      {"planned as grouped", R"("model": "tiny-mixtral", "experts": "loop", "ep": 2)"},
+      {"grouped matmuls", R"("model": "tiny-mixtral", "experts": "loop", "ep": 2)"},
   };
   for (const auto& [words, settings] : warned) {
     const std::vector<std::string> warnings = resolve_scenario({.keys = parse_json("{" + settings + "}")}).warnings;
