@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib.metadata
+import mmap
 import platform
 import re
 import sys
@@ -18,7 +19,8 @@ from rankcast_torch.ranks import Rank, Ranks, summary
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.float8_e4m3fn}
 PACKAGES = ("transformers", "accelerate", "deepspeed", "peft", "flash_attn")
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+MAPPED_HEAP_BYTES = 768 << 20
 
 
 def installed_versions() -> Json:
@@ -29,6 +31,19 @@ def installed_versions() -> Json:
     return versions
 
 
+def _keep_heap_mapped() -> None:
+    """A GPU's allocator keeps its blocks. glibc returns large ones to the system, and grows its heap for many steps
+    as aligned blocks fragment it; the page faults would cost more than the kernels that meet them."""
+    libc = ctypes.CDLL(None)
+    for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1), (M_ARENA_MAX, 1)):
+        libc.mallopt(option, value)
+    libc.valloc.restype = ctypes.c_void_p
+    if block := ctypes.c_void_p(libc.valloc(MAPPED_HEAP_BYTES)):
+        libc.madvise(block, MAPPED_HEAP_BYTES, mmap.MADV_HUGEPAGE)
+        ctypes.memset(block, 0, MAPPED_HEAP_BYTES)
+        libc.free(block)
+
+
 class Cpu:
     is_gpu = False
     name = "cpu"
@@ -36,10 +51,7 @@ class Cpu:
 
     def __init__(self) -> None:
         self.torch = torch.device("cpu")
-        # glibc would return large blocks to the system and fault them in again each step. A GPU's allocator keeps them.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, -1)
+        _keep_heap_mapped()
 
     def describe(self) -> Json:
         model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())

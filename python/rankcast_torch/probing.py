@@ -26,6 +26,7 @@ from rankcast_torch.system import COLLECTIVES, describe_system
 
 LONGEST_S = 0.3  # of one repeat
 TURN_S = 0.002  # short operations are repeated for this long
+GLOO_TURN_S = 0.025  # its threads now and then wait for a time slice, and a step pays the mean
 SUSTAINED_S = 2  # in which a GPU reaches its power limit
 MOST_REPEATS, MOST_SUSTAINED_REPEATS = 32, 4096
 SUSTAINED_SAMPLES, DRIVER_SAMPLES = 2, 9
@@ -126,7 +127,8 @@ class ProbeRounds:
         if probe["kind"] == "sustained_product":
             turns = Turns(repeats_to_fill(self._sustained_s, once, MOST_SUSTAINED_REPEATS))
         else:
-            turns = Turns(repeats_to_fill(TURN_S, once, MOST_REPEATS))
+            on_gloo = communicates(probe) and not self._timer.memory.device.is_gpu
+            turns = Turns(repeats_to_fill(GLOO_TURN_S if on_gloo else TURN_S, once, MOST_REPEATS))
         if companion := companion_of(probe):
             span_s = COMPANION_LEAD * once * (turns.repeats + 1)
             turns.beside = repeats_to_fill(span_s, self._timer.time(companion, 1).seconds, 8 * MOST_REPEATS)

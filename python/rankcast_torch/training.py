@@ -71,6 +71,11 @@ def _train_on_rank(request: Json, job: Json, rank: Rank) -> Json:
     elif scenario["gpus"] > 1 or scenario["framework"] != "ddp":
         rank.join(device.distributed_backend)
 
+    # oneDNN compiles a kernel for each new count of an expert's tokens. On a CPU, every step therefore routes alike.
+    routes_alike = job["has_experts"] and not device.is_gpu
+    if routes_alike:
+        scenario["lr"] = 0.0
+
     rank.begins("building the model", may_compile=scenario["framework"] == "deepspeed")
     meter = GpuMemoryMeter() if device.is_gpu else CpuMemoryMeter()
     framework = FRAMEWORKS[scenario["framework"]](job, device.torch)
@@ -80,6 +85,8 @@ def _train_on_rank(request: Json, job: Json, rank: Rank) -> Json:
 
     def take_step() -> None:
         rank.begins(f"step {len(steps) + 1}")
+        if routes_alike:
+            draws.manual_seed(rank.place.rank)
         batches = torch.randint(job["vocabulary"], shape, generator=draws, pin_memory=device.is_gpu)
         steps.append(_train_step(framework, device, batches))
 
