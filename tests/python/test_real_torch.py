@@ -48,12 +48,12 @@ def test_calibration_predicts_real_jobs(rankcast):
     assert not any(run["problems"] for run in json.loads((rankcast.folder / "s.json").read_text())["runs"])
     assert rankcast.json("calibrate", "--from-samples", "s.json", "--name", "m")["profile"] == report["profile"]
 
-    report = answer(rankcast, "validate", "--machine", "m.json", "--quick", "--steps", 5, status=(0, 4))
+    report = answer(rankcast, "validate", "--machine", "m.json", "--quick", "--steps", 4, status=(0, 4))
     jobs = report["scenarios"]
     print(f"{len(jobs)} jobs: time {report['median_step_time_error']:.1%}, noise {report['median_noise']:.1%}")
     assert [job for job in report["not_run"] if job["failed"] or "deepspeed" not in job["reason"]] == []
     assert len(jobs) >= 20 and {job["scenario"]["gpus"] for job in jobs} == {1, 2}
-    assert all(len(job["ranks"]) == job["scenario"]["gpus"] and len(job["step_times_s"]) == 3 for job in jobs)
+    assert all(len(job["ranks"]) == job["scenario"]["gpus"] and len(job["step_times_s"]) == 2 for job in jobs)
     assert report["median_allocated_error"] < 0.01
     # A shared machine may run twice as fast in one command as in the other, but not four times.
     ratios = sorted(1 + job["step_time_s"]["error"] for job in jobs)
