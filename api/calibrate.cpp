@@ -20,7 +20,7 @@
 #include "model/machine_profile.hpp"
 #include "model/output_file.hpp"
 #include "model/quantity.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 #include "model/text_file.hpp"
 #include "plan/launcher.hpp"
 

@@ -16,7 +16,7 @@
 #include "model/error.hpp"
 #include "model/machine_profile.hpp"
 #include "model/quantity.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 #include "model/text_file.hpp"
 #include "plan/launcher.hpp"
 #include "plan/system_figures.hpp"

@@ -13,7 +13,7 @@
 #include "calibrate/statistics.hpp"
 #include "model/error.hpp"
 #include "model/quantity.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 #include "simulator/parallel.hpp"
 
 namespace rankcast {

@@ -14,6 +14,7 @@
 #include "model/quantity.hpp"
 #include "model/scenario_keys.hpp"
 #include "model/suggest.hpp"
+#include "model/text.hpp"
 #include "search/changes.hpp"
 #include "search/trial.hpp"
 #include "simulator/parallel.hpp"

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "api/job_settings.hpp"
-#include "model/scenario_keys.hpp"
+#include "model/scenario_names.hpp"
 
 namespace rankcast {
 namespace {
@@ -31,8 +31,7 @@ void add_own_fsdp(const Scenario& job, ScriptLines& duties) {
   duties.add_if(job.pp > 1, fmt::format("run a 1F1B pipeline of {} stages", job.pp));
   duties.add_if(job.vpp > 1, fmt::format("interleave {} virtual stages on each", job.vpp));
   duties.add_if(job.tp > 1, fmt::format("use tensor parallelism over {} ranks", job.tp));
-  duties.add_if(job.cp > 1,
-                fmt::format("use {} context parallelism over {} ranks", choice_name("cp_kind", job.cp_kind), job.cp));
+  duties.add_if(job.cp > 1, fmt::format("use {} context parallelism over {} ranks", name_of(job.cp_kind), job.cp));
   duties.add_if(job.ep > 1, fmt::format("use expert parallelism over {} ranks", job.ep));
   duties.add_if(job.offload_param != Offload::none, "offload the shards to the CPU");
   duties.add(job.no_sync ? "accumulate under no_sync" : "reduce the gradients in every micro-batch");
@@ -54,8 +53,8 @@ void add_own_loop(const Scenario& job, ScriptLines& duties) {
   duties.add_if(job.recompute == Recompute::full, "checkpoint every layer");
   duties.add_if(job.kernels != Kernels::eager,
                 job.kernels == Kernels::fused ? "use Liger's kernels" : "use torch.compile");
-  duties.add(fmt::format("optimize with {}: lr {}, betas {} and {}, weight decay {}",
-                         choice_name("optimizer", job.optimizer), job.lr, job.beta1, job.beta2, job.weight_decay));
+  duties.add(fmt::format("optimize with {}: lr {}, betas {} and {}, weight decay {}", name_of(job.optimizer), job.lr,
+                         job.beta1, job.beta2, job.weight_decay));
 }
 
 void add_tool_keys(const ResolvedScenario& resolved, ScriptLines& duties) {
@@ -122,7 +121,7 @@ void add_transformers_model(const Scenario& job, ScriptLines& duties) {
   duties.add(fmt::format("make sequences of at most {} tokens", job.seq_len));
   add_loading(job, duties);
   if (has_experts(*job.model)) add_experts(job, duties);
-  duties.add_if(job.loss != LossKind::hf, fmt::format("compute the loss as {}", choice_name("loss", job.loss)));
+  duties.add_if(job.loss != LossKind::hf, fmt::format("compute the loss as {}", name_of(job.loss)));
   duties.add_if(job.recompute == Recompute::selective, "checkpoint the core of attention");
   duties.add_if(job.precision == Precision::fp8, "run the matrix products in fp8");
   duties.add_if(job.is_fsdp() && job.grad_dtype != job.compute_dtype(), "give FSDP reduce_dtype=torch.float32");
@@ -139,14 +138,14 @@ void add_megatron_model(const Scenario& job, ScriptLines& duties) {
   duties.add("be given the model's own arguments, the data and the learning rate");
   const bool has_flag = job.optimizer == OptimizerKind::adamw_fused || job.optimizer == OptimizerKind::sgd ||
                         job.optimizer == OptimizerKind::lion;
-  duties.add_if(!has_flag, fmt::format("optimize with {}", choice_name("optimizer", job.optimizer)));
+  duties.add_if(!has_flag, fmt::format("optimize with {}", name_of(job.optimizer)));
   duties.add_if(job.param_groups == ParamGroups::single, "give the optimizer all parameters as one group");
   duties.add_if(job.loss == LossKind::hf || job.loss == LossKind::fused_linear_ce,
-                fmt::format("compute the loss as {}", choice_name("loss", job.loss)));
+                fmt::format("compute the loss as {}", name_of(job.loss)));
   duties.add_if(job.kernels == Kernels::compiled, "use torch.compile");
   const bool stores_scores = job.attention == AttentionKind::eager || job.attention == AttentionKind::fused_softmax;
   duties.add_if(!job.transformer_engine && !stores_scores,
-                fmt::format("put {} attention into Megatron's own layers", choice_name("attention", job.attention)));
+                fmt::format("put {} attention into Megatron's own layers", name_of(job.attention)));
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 #include "api/plan.hpp"
 #include "api/value_or_null.hpp"
 #include "api/version.hpp"
-#include "model/scenario_keys.hpp"
+#include "model/scenario_names.hpp"
 #include "search/changes.hpp"
 
 namespace rankcast {
@@ -67,9 +67,9 @@ std::string summary_of(const Scenario& scenario) {
                                    {"shard group", scenario.shard_group}}) {
     if (size > 1) text += fmt::format(", {} {}", name, size);
   }
-  const std::string_view optimizer = choice_name("offload_optimizer", scenario.offload_optimizer);
+  const std::string_view optimizer = name_of(scenario.offload_optimizer);
   if (scenario.offload_param != Offload::none) {
-    text += fmt::format(", offload {}+{}", optimizer, choice_name("offload_param", scenario.offload_param));
+    text += fmt::format(", offload {}+{}", optimizer, name_of(scenario.offload_param));
   } else if (scenario.offload_optimizer != Offload::none) {
     text += fmt::format(", offload {}", optimizer);
   }

@@ -9,6 +9,7 @@
 #include "model/quantity.hpp"
 #include "model/scenario_keys.hpp"
 #include "model/suggest.hpp"
+#include "model/text.hpp"
 #include "model/text_file.hpp"
 
 namespace rankcast {

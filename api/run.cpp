@@ -7,15 +7,16 @@
 #include <utility>
 
 #include <fmt/core.h>
-#include <sys/stat.h>
 
 #include "api/throughput.hpp"
 #include "api/usage.hpp"
 #include "api/version.hpp"
 #include "calibrate/statistics.hpp"
 #include "model/error.hpp"
+#include "model/output_file.hpp"
 #include "model/scenario_keys.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
+#include "model/text_file.hpp"
 #include "plan/launcher.hpp"
 #include "plan/lower.hpp"
 
@@ -25,11 +26,17 @@ namespace {
 /// A worker with its libraries and scratch memory, before any tensor.
 constexpr Bytes kWorkerProcessBytes = 32 * kMiB;
 
-/// A dump takes the place of what has its name.
+bool is_dump(std::string_view text) {
+  constexpr std::size_t kMetadataBytes = 128;
+  return text.substr(0, kMetadataBytes).find(R"("rankcast_format")") != std::string_view::npos;
+}
+
+/// The workers write the dump, by renaming a draft onto it.
 void require_replaceable(const std::string& path) {
-  struct stat file{};
-  if (stat(path.c_str(), &file) != 0 || S_ISREG(file.st_mode)) return;
-  throw InputError({.key = "--dump", .value = path, .problem = "is not a regular file", .remedy = "Name one"});
+  if (path.empty()) return;
+  const OutputFile checked(path, {"a dump that rankcast wrote", is_dump}, "--dump");
+  if (is_file(path) && !permissions_of(path))
+    throw InputError({.key = "--dump", .value = path, .problem = "is not a regular file", .remedy = "Name one"});
 }
 
 bool asks_for_nvme(const Scenario& scenario) {

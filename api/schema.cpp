@@ -21,11 +21,9 @@ Value schema_document(const char* title, const Value& body) {
   return schema;
 }
 
-template <class Enum>
-Value names_up_to(Enum last) {
-  Value names = Value::list();
-  for (int index = 0; index <= static_cast<int>(last); ++index) names.push_back(name_of(static_cast<Enum>(index)));
-  return Value::object({{"enum", names}});
+template <NamedEnum Enum>
+Value one_of() {
+  return Value::object({{"enum", Value::list_of(all_names<Enum>())}});
 }
 
 /// Null leaves a key to its default.
@@ -98,13 +96,13 @@ Value scenario_schema() {
 }
 
 Value profile_schema() {
-  Value group = closed_object(Value::object({{"basis", names_up_to(Basis::given)},
+  Value group = closed_object(Value::object({{"basis", one_of<Basis>()},
                                              {"source", of_type("string")},
                                              {"fit", of_type("object")},
                                              {"values", figure_values_schema()}}));
   group["required"] = Value::list({"basis", "values"});
   Value properties = Value::object({{"format", Value::object({{"const", kDocumentFormat}})},
-                                    {"intra_node", names_up_to(IntraNode::pcie)},
+                                    {"intra_node", one_of<IntraNode>()},
                                     {"versions", of_type("object")},
                                     {"runtimes", of_type("object")},
                                     {"figures", Value::object({{"type", "array"}, {"items", group}})}});

@@ -11,7 +11,6 @@
 #include "model/error.hpp"
 #include "model/machine.hpp"
 #include "model/quantity.hpp"
-#include "model/suggest.hpp"
 #include "plan/system_figures.hpp"
 
 namespace rankcast {

@@ -11,7 +11,7 @@
 #include <fmt/core.h>
 
 #include "api/worker_process.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -12,7 +12,7 @@
 #include "calibrate/least_squares.hpp"
 #include "calibrate/statistics.hpp"
 #include "model/machine_profile.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

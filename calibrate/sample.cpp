@@ -8,6 +8,7 @@
 #include "model/error.hpp"
 #include "model/quantity.hpp"
 #include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -21,6 +21,7 @@
 #include "model/error.hpp"
 #include "model/quantity.hpp"
 #include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "model/error.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 #include "model/text_file.hpp"
 
 namespace rankcast {
@@ -36,15 +36,9 @@ std::string without_web_marks(std::string_view text) {
   return plain;
 }
 
-Value parse_json_or_yaml(std::string_view text, const std::string& file) {
-  if (!opens_as_json(text)) return parse_yaml(text, file);
-  try {
-    return parse_hjson(text, file);
-  } catch (const InputError&) {
-    // In Hjson a bare word runs to the end of its line, so "{gpu: a40, gpus_per_node: 4}" is YAML only.
-    if (text.find('"') != std::string_view::npos) throw;
-    return parse_yaml(text, file);
-  }
+/// In Hjson a bare word runs to the end of its line, so "{gpu: a40, gpus_per_node: 4}" is YAML only.
+bool is_yaml_on_one_line(std::string_view text) {
+  return trimmed(text).find_first_of("\"\n") == std::string_view::npos;
 }
 
 }  // namespace
@@ -61,8 +55,11 @@ Value parse_number(std::string_view text) {
   return failure == std::errc() && rest == end && std::isfinite(real) ? Value(real) : Value();
 }
 
-Value parse_document(std::string_view text, const std::string& file) {
-  Value document = parse_json_or_yaml(without_web_marks(text), file);
+Value parse_document(std::string_view bytes, const std::string& file) {
+  if (bytes.starts_with(kByteOrderMark)) bytes.remove_prefix(kByteOrderMark.size());
+  const std::string text = without_web_marks(bytes);
+  Value document = opens_as_json(text) && !is_yaml_on_one_line(text) ? parse_hjson(decode_text(text, file), file)
+                                                                     : parse_yaml(text, file);
   if (document.is_object()) return document;
   throw InputError({.file = file,
                     .problem = document.is_null() ? "is empty" : "does not hold keys and values",
@@ -89,6 +86,10 @@ void copy_at(const Value& from, std::string_view path, Value& into) {
   if (const Value* member = parent.find(path.substr(dot + 1))) set_at(into, path, *member);
 }
 
-Value read_document(const std::string& path) { return parse_document(read_text_file(path, kMaxDocumentBytes), path); }
+Value read_document(const std::string& path) {
+  // Python's json, which the trainers read these with, takes UTF-8 alone.
+  const auto read = lower_case(path).ends_with(".json") ? read_text_file : read_file;
+  return parse_document(read(path, kMaxDocumentBytes), path);
+}
 
 }  // namespace rankcast

@@ -23,8 +23,8 @@ Value parse_yaml(std::string_view text, const std::string& file);
 /// The number that the whole of `text` spells, as in JSON, or null.
 Value parse_number(std::string_view text);
 
-/// The object that a text holds: Hjson if it opens with a brace, otherwise YAML.
-Value parse_document(std::string_view text, const std::string& file);
+/// The object that a file's bytes hold: Hjson if they open with a brace, otherwise YAML.
+Value parse_document(std::string_view bytes, const std::string& file);
 Value read_document(const std::string& path);
 
 /// The member that a path with dots leads to, or null.

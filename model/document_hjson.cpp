@@ -2,13 +2,13 @@
 #include <algorithm>
 #include <charconv>
 
+#include <boost/locale/encoding_utf.hpp>
 #include <fmt/core.h>
 
 #include "model/document.hpp"
 #include "model/error.hpp"
 #include "model/quantity.hpp"
-#include "model/suggest.hpp"
-#include "model/text_file.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {
@@ -131,9 +131,9 @@ class HjsonParser {
 
   void append_escaped(std::string& text) {
     if (accept("u")) {
-      const char32_t unit = hexadecimal_unit();
-      const bool high = surrogate_pair(unit, 0xDC00) != 0;
-      append_utf8(text, high && accept("\\u") ? surrogate_pair(unit, hexadecimal_unit()) : unit);
+      std::u16string units(1, hexadecimal_unit());
+      while (accept("\\u")) units += hexadecimal_unit();
+      text += boost::locale::conv::utf_to_utf<char>(units);
       return;
     }
     constexpr std::string_view kEscapes = "\"'\\/bfnrt", kMeanings = "\"'\\/\b\f\n\r\t";
@@ -142,12 +142,12 @@ class HjsonParser {
     text += kMeanings[index];
   }
 
-  char32_t hexadecimal_unit() {
+  char16_t hexadecimal_unit() {
     const std::string_view digits = take(4);
     unsigned unit = 0;
     const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), unit, 16).ptr;
     if (end - digits.data() != 4) fail("\\u needs four hexadecimal digits");
-    return unit;
+    return static_cast<char16_t>(unit);
   }
 
   /// A literal ends at punctuation or a comment; any other bare word is text, to the end of its line.

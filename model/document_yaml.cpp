@@ -13,6 +13,7 @@
 #include "model/error.hpp"
 #include "model/quantity.hpp"
 #include "model/suggest.hpp"
+#include "model/text_file.hpp"
 
 namespace rankcast {
 namespace {
@@ -45,7 +46,9 @@ class YamlBuilder : public YAML::EventHandler {
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override { add(mark, Value(), anchor); }
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& text) override {
-    add(mark, tag == "!" ? Value(text) : plain_scalar(text), anchor);
+    // yaml-cpp decodes UTF-16 and UTF-32, and lets any other bytes through.
+    const std::string checked = decode_text(text, file_);
+    add(mark, tag == "!" ? Value(checked) : plain_scalar(checked), anchor);
   }
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     const auto found = anchors_.find(anchor);

@@ -3,8 +3,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <string_view>
 
+#include "model/named.hpp"
 #include "model/units.hpp"
 
 namespace rankcast {
@@ -16,9 +16,16 @@ constexpr Bytes size_of(DType dtype) {
   return kSizes[static_cast<std::size_t>(dtype)];
 }
 
-constexpr std::string_view name_of(DType dtype) {
-  constexpr std::array<std::string_view, 8> kNames{"fp32", "bf16", "fp16", "fp8", "fp64", "int64", "int32", "uint8"};
-  return kNames[static_cast<std::size_t>(dtype)];
+constexpr auto names_of(DType) {
+  using enum DType;
+  return std::to_array<Named<DType>>({{fp32, "fp32"},
+                                      {bf16, "bf16"},
+                                      {fp16, "fp16"},
+                                      {fp8, "fp8"},
+                                      {fp64, "fp64"},
+                                      {int64, "int64"},
+                                      {int32, "int32"},
+                                      {uint8, "uint8"}});
 }
 
 }  // namespace rankcast

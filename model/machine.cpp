@@ -9,6 +9,7 @@
 #include "model/machine_profile.hpp"
 #include "model/quantity.hpp"
 #include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

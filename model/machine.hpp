@@ -11,6 +11,7 @@
 
 #include "model/dtype.hpp"
 #include "model/machine_curves.hpp"
+#include "model/named.hpp"
 #include "model/units.hpp"
 #include "model/value.hpp"
 
@@ -179,7 +180,15 @@ std::vector<std::shared_ptr<const Machine>> builtin_machines();
 /// The origin of one figure, such as "matmul.16bit.efficiency" or "device.memory_mib".
 const Origin& origin_of(const Machine& machine, std::string_view key);
 
-std::string_view name_of(IntraNode kind);
-std::string_view name_of(Basis basis);
+constexpr auto names_of(IntraNode) {
+  using enum IntraNode;
+  return std::to_array<Named<IntraNode>>({{nvswitch, "nvswitch"}, {nvlink, "nvlink"}, {xgmi, "xgmi"}, {pcie, "pcie"}});
+}
+
+constexpr auto names_of(Basis) {
+  using enum Basis;
+  return std::to_array<Named<Basis>>(
+      {{measured, "measured"}, {derived, "derived"}, {datasheet, "datasheet"}, {assumed, "assumed"}, {given, "given"}});
+}
 
 }  // namespace rankcast

@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -12,6 +12,7 @@
 #include "model/error.hpp"
 #include "model/quantity.hpp"
 #include "model/suggest.hpp"
+#include "model/text.hpp"
 #include "model/text_file.hpp"
 
 namespace rankcast {
@@ -20,18 +21,14 @@ namespace {
 constexpr int kProfileFormat = 1;
 constexpr int kMostProfileLayers = 16;
 constexpr std::string_view kDatasheetSuffix = ".spec";
-constexpr std::array<std::string_view, 4> kIntraNodeNames{"nvswitch", "nvlink", "xgmi", "pcie"};
-constexpr std::array<std::string_view, 5> kBasisNames{"measured", "derived", "datasheet", "assumed", "given"};
 constexpr std::array<std::string_view, 11> kProfileKeys{"format",   "name",    "description", "base",
                                                         "like",     "device",  "intra_node",  "versions",
                                                         "runtimes", "figures", "doubts"};
 
-std::size_t index_of_profile_word(const Value& word, std::span<const std::string_view> names, const std::string& key,
-                                  const std::string& file) {
-  for (std::size_t index = 0; word.is_text() && index < names.size(); ++index) {
-    if (same_name(word.as_text(), names[index])) return index;
-  }
-  throw InputError({file, key, shown(word), "unknown value", fmt::format("Use {}.", listed(names))});
+template <NamedEnum Enum>
+Enum profile_word(const Value& word, const std::string& key, const std::string& file) {
+  if (const auto value = enum_named<Enum>(lower_case(shown(word)))) return *value;
+  throw InputError({file, key, shown(word), "unknown value", fmt::format("Use {}.", listed(all_names<Enum>()))});
 }
 
 std::string profile_text(const Value& object, std::string_view key, const std::string& file) {
@@ -152,7 +149,7 @@ class ProfileReader {
       throw InputError({file, "figures", shown(group), "an entry has no values",
                         R"(Write {"basis": "given", "source": "...", "values": {"host.cores": 64}}.)"});
     }
-    Origin origin{static_cast<Basis>(index_of_profile_word(group.at("basis"), kBasisNames, "basis", file)),
+    Origin origin{profile_word<Basis>(group.at("basis"), "basis", file),
                   profile_text(group, "source", file),
                   {},
                   read_fit_quality(group.at("fit"))};
@@ -186,11 +183,8 @@ Value embedding_spec(const Machine& machine) {
 
 }  // namespace
 
-std::string_view name_of(IntraNode kind) { return kIntraNodeNames[static_cast<std::size_t>(kind)]; }
-std::string_view name_of(Basis basis) { return kBasisNames[static_cast<std::size_t>(basis)]; }
-
 IntraNode intra_node_named(const Value& name, const std::string& file) {
-  return static_cast<IntraNode>(index_of_profile_word(name, kIntraNodeNames, "intra_node", file));
+  return profile_word<IntraNode>(name, "intra_node", file);
 }
 
 void merge_runtimes(Machine& machine, const Value& runtimes, const std::string& file) {

@@ -12,6 +12,7 @@
 #include "model/families/build.hpp"
 #include "model/quantity.hpp"
 #include "model/suggest.hpp"
+#include "model/text.hpp"
 #include "model/text_file.hpp"
 
 namespace rankcast {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <string>
 
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -152,7 +152,8 @@ ResolvedScenario ScenarioInputs::resolve(const Value& changes) const {
   ScenarioRequest other_files = loaded_->request;
   const bool placed = loaded_->settings.find("nodes") != nullptr || !changes.at("nodes").is_null();
   for (const Setting& setting : changed.settings) {
-    if (is_loaded_key(setting.key) || (setting.key == "gpus" && placed)) other_files.keys[setting.key] = setting.value;
+    if (find_scenario_key(setting.key)->loads || (setting.key == "gpus" && placed))
+      other_files.keys[setting.key] = setting.value;
   }
   const auto loaded = other_files.keys == loaded_->request.keys ? loaded_ : ScenarioInputs(other_files).loaded_;
 

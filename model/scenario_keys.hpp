@@ -1,5 +1,5 @@
-// The vocabulary of scenarios, declared once: files are checked against it, and flags, help, docs and the JSON Schema
-// are made from it. Key `seq_len` is flag `--seq-len`; key `moe.top_k` is flag `--moe-top-k`.
+// The vocabulary of scenarios, declared once: files are checked against it, and flags, help, docs, the JSON Schema
+// and Python's arguments are made from it. Key `seq_len` is flag `--seq-len`; key `moe.top_k` is flag `--moe-top-k`.
 #pragma once
 
 #include <cstdint>
@@ -22,15 +22,24 @@ enum class KeyKind : std::uint8_t {
   reals,     // a list of numbers, which text may separate by commas
 };
 
+struct Scenario;
+
 struct ScenarioKey {
   std::string_view name;  // a dot separates an object of a file from its member
   KeyKind kind = KeyKind::count;
   std::string_view group;         // a heading for help and docs; the keys of a group are adjacent
   std::string_view default_text;  // for people, since many defaults depend on other keys
   std::string_view help;
-  std::vector<std::string_view> choices;  // in the order of the key's enum
-  double minimum = 0;                     // of a count, a real or each of reals
+  std::vector<std::string_view> choices;
+  double minimum = 0;  // of a count, a real or each of reals
   double maximum = 0;
+  bool loads = false;  // it bears on which files are read, or on the model or the machine that they give
+
+  // How the key reaches its member of Scenario. Null where resolution deals with the key itself.
+  void (*assign)(Scenario& scenario, const Value& checked) = nullptr;
+  Value (*read)(const Scenario& scenario) = nullptr;
+  /// Where this is false the key reads as null, so that a stored scenario takes its default once it does apply.
+  bool (*applies)(const Scenario& scenario) = nullptr;
 };
 
 std::span<const ScenarioKey> scenario_keys();
@@ -39,11 +48,5 @@ const ScenarioKey* find_scenario_key(std::string_view name);
 
 /// `value`, which may be text from a flag, as the key's own type and spelling. Throws InputError, naming `file`.
 Value checked_value(const ScenarioKey& key, const Value& value, std::string_view file = {});
-
-/// The spelling of an enum of Scenario: choice_name("precision", scenario.precision) is "bf16".
-template <class Enum>
-std::string_view choice_name(std::string_view key, Enum value) {
-  return find_scenario_key(key)->choices.at(static_cast<std::size_t>(value));
-}
 
 }  // namespace rankcast

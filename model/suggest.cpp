@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <iterator>
+#include <locale>
 #include <numeric>
+#include <vector>
+
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {
@@ -11,8 +15,9 @@ constexpr std::size_t kLongestName = 128;
 constexpr std::size_t kShortestPart = 3;
 constexpr std::size_t kMostListedNames = 12;
 
-char lower_letter(char letter) { return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter + 32) : letter; }
-char folded_letter(char letter) { return letter == '-' || letter == ' ' ? '_' : lower_letter(letter); }
+char folded_letter(char letter) {
+  return letter == '-' || letter == ' ' ? '_' : std::tolower(letter, std::locale::classic());
+}
 
 std::string folded(std::string_view text) {
   std::string result(text);
@@ -49,29 +54,6 @@ std::vector<std::string_view> names_containing(std::string_view typed, std::span
 
 }  // namespace
 
-std::string lower_case(std::string_view text) {
-  std::string result(text);
-  std::ranges::transform(result, result.begin(), lower_letter);
-  return result;
-}
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kBlank = " \t\r\n";
-  const std::size_t first = text.find_first_not_of(kBlank);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(kBlank) + 1 - first);
-}
-
-std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> parts;
-  while (!text.empty()) {
-    const std::size_t end = std::min(text.find(separator), text.size());
-    if (const std::string_view part = trimmed(text.substr(0, end)); !part.empty()) parts.emplace_back(part);
-    text.remove_prefix(std::min(end + 1, text.size()));
-  }
-  return parts;
-}
-
 bool same_name(std::string_view left, std::string_view right) {
   return std::ranges::equal(left, right, {}, folded_letter, folded_letter);
 }
@@ -104,15 +86,6 @@ std::string suggestion(std::string_view typed, std::span<const std::string_view>
     return "Did you mean " + std::string(name) + "?";
   }
   return !known.empty() && known.size() <= kMostListedNames ? "Use " + listed(known) : std::string(otherwise);
-}
-
-std::string listed(std::span<const std::string_view> names, std::string_view conjunction) {
-  std::string text;
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    if (i > 0) text += i + 1 < names.size() ? ", " : " " + std::string(conjunction) + " ";
-    text += names[i];
-  }
-  return text;
 }
 
 }  // namespace rankcast

@@ -1,5 +1,6 @@
 #include "model/text_file.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -8,6 +9,8 @@
 #include <memory>
 #include <system_error>
 
+#include <boost/algorithm/string/replace.hpp>
+#include <boost/locale/encoding_utf.hpp>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
@@ -40,7 +43,7 @@ bool write_all(std::FILE* stream, std::string_view text) {
 
 }  // namespace
 
-std::string read_text_file(const std::string& path, Bytes limit) {
+std::string read_file(const std::string& path, Bytes limit) {
   const auto unreadable = [&] {
     return InputError({.file = path, .problem = "cannot be read: " + last_system_error(), .remedy = "Check the path"});
   };
@@ -57,7 +60,27 @@ std::string read_text_file(const std::string& path, Bytes limit) {
     }
   }
   if (std::ferror(stream.get()) != 0) throw unreadable();
-  return decode_text(bytes, path);
+  return bytes;
+}
+
+std::string decode_text(std::string_view bytes, const std::string& file) {
+  namespace conv = boost::locale::conv;
+  const auto not_utf8 = [&] {
+    return InputError(
+        {.file = file,
+         .problem = "is not UTF-8 text",
+         .remedy = "Save it as UTF-8; if it is compressed or a spreadsheet, unpack it or save it as text"});
+  };
+  if (bytes.starts_with(kByteOrderMark)) bytes.remove_prefix(kByteOrderMark.size());
+  if (bytes.find('\0') != std::string_view::npos) throw not_utf8();
+  try {
+    std::string text = conv::utf_to_utf<char>(bytes.data(), bytes.data() + bytes.size(), conv::stop);
+    boost::replace_all(text, "\r\n", "\n");
+    std::ranges::replace(text, '\r', '\n');
+    return text;
+  } catch (const conv::conversion_error&) {
+    throw not_utf8();
+  }
 }
 
 void write_text_file(const std::string& path, std::string_view text, std::optional<unsigned> permissions) {

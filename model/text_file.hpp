@@ -1,4 +1,4 @@
-// Text files as people save them, and files that are never left half-written.
+// Text files, which are never left half-written.
 #pragma once
 
 #include <optional>
@@ -12,17 +12,17 @@ namespace rankcast {
 inline constexpr Bytes kMaxDocumentBytes = 4 * kMiB;
 inline constexpr Bytes kMaxTextBytes = 64 * kMiB;
 
-/// UTF-8 with "\n" line ends and no byte order mark, from UTF-8, UTF-16, UTF-32 or Latin-1 with any line ends.
-/// Throws InputError, naming `file`, on what is not text.
+inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+/// The file as it is. Throws InputError if it cannot be read or is larger than `limit`.
+std::string read_file(const std::string& path, Bytes limit);
+
+/// Without a byte order mark, and with "\n" line ends. Throws InputError, naming `file`, on what is not UTF-8.
 std::string decode_text(std::string_view bytes, const std::string& file);
 
-/// What is no character becomes U+FFFD.
-void append_utf8(std::string& text, char32_t point);
-/// The character that two UTF-16 units stand for, or 0 if they are no pair.
-char32_t surrogate_pair(char32_t high, char32_t low);
-
-/// The decoded file. Throws InputError if it cannot be read or is larger than `limit`.
-std::string read_text_file(const std::string& path, Bytes limit = kMaxTextBytes);
+inline std::string read_text_file(const std::string& path, Bytes limit = kMaxTextBytes) {
+  return decode_text(read_file(path, limit), path);
+}
 
 /// Replaces the file as a whole or not at all; a device or a pipe is written directly. The file has `permissions` from
 /// its first byte on, by default those of the file that it replaces. Throws InputError where the path cannot be written

@@ -1,27 +1,25 @@
 #include "model/unmodelled.hpp"
 
-#include <algorithm>
 #include <array>
-#include <string_view>
-#include <utility>
 
 #include <fmt/core.h>
 
 #include "model/error.hpp"
+#include "model/named.hpp"
 #include "model/quantity.hpp"
 
 namespace rankcast {
-namespace {
 
-using NamedEffect = std::pair<MemoryEffect, std::string_view>;
-constexpr auto kMemoryEffects = std::to_array<NamedEffect>({{MemoryEffect::none, "none"},
-                                                            {MemoryEffect::small, "small"},
-                                                            {MemoryEffect::less, "less"},
-                                                            {MemoryEffect::more, "more"},
-                                                            {MemoryEffect::more_activations, "more_activations"},
-                                                            {MemoryEffect::unknown, "unknown"}});
-
-}  // namespace
+constexpr auto names_of(MemoryEffect) {
+  using enum MemoryEffect;
+  return std::to_array<Named<MemoryEffect>>({{none, "none"},
+                                             {small, "small"},
+                                             {less, "less"},
+                                             {less_activations, "less_activations"},
+                                             {more, "more"},
+                                             {more_activations, "more_activations"},
+                                             {unknown, "unknown"}});
+}
 
 std::string describe(const Unmodelled& setting) {
   return fmt::format("{} is not modelled; the figures are those {}", setting.setting, setting.nearest);
@@ -30,11 +28,8 @@ std::string describe(const Unmodelled& setting) {
 Value to_value(const std::vector<Unmodelled>& settings) {
   Value list = Value::list();
   for (const Unmodelled& each : settings) {
-    list.push_back(
-        Value::object({{"setting", each.setting},
-                       {"memory", std::ranges::find(kMemoryEffects, each.effect, &NamedEffect::first)->second},
-                       {"nearest", each.nearest},
-                       {"key", each.key}}));
+    list.push_back(Value::object(
+        {{"setting", each.setting}, {"memory", name_of(each.effect)}, {"nearest", each.nearest}, {"key", each.key}}));
   }
   return list;
 }
@@ -50,10 +45,9 @@ std::vector<Unmodelled> read_unmodelled(const Value& list, const std::string& fi
     for (const char* member : {"setting", "memory", "nearest", "key"}) {
       if (!item.at(member).is_text()) refuse(item);
     }
-    const auto effect = std::ranges::find(kMemoryEffects, item.at("memory").as_text(), &NamedEffect::second);
-    if (effect == kMemoryEffects.end()) refuse(item);
-    settings.push_back(
-        {item.at("setting").as_text(), effect->first, item.at("nearest").as_text(), item.at("key").as_text()});
+    const auto effect = enum_named<MemoryEffect>(item.at("memory").as_text());
+    if (!effect) refuse(item);
+    settings.push_back({item.at("setting").as_text(), *effect, item.at("nearest").as_text(), item.at("key").as_text()});
   }
   return settings;
 }

@@ -15,6 +15,7 @@ enum class MemoryEffect : std::uint8_t {
   none,
   small,  // a few per cent, either way
   less,
+  less_activations,  // so a job that fails without any activations fails all the same
   more,
   more_activations,  // in every layer, so a small effect under full recomputation
   unknown,

@@ -1,20 +1,50 @@
-"""Brings the manual's generated passages up to date: python3 scripts/update_docs.py [--check]
+"""Brings what is generated from the program up to date: python3 scripts/update_docs.py [--check]
 
-A passage lies between `<!-- output of: COMMAND -->` and `<!-- end of output -->`.
+These are the manual's passages between `<!-- output of: COMMAND -->` and `<!-- end of output -->`, and the
+Python package's ScenarioKeys.
 """
 
 from __future__ import annotations
 
 import argparse
 import difflib
+import json
 import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 PASSAGE = re.compile(r"<!-- output of: (rankcast [^\n]*) -->\n.*?<!-- end of output -->", re.DOTALL)
+KEYS_FILE = ROOT / "python/rankcast/_keys.py"
+KEYS = re.compile(r"(?<=class ScenarioKeys\(TypedDict, total=False\):\n)(?:    .*\n)+")
+# What Python takes beyond the schema.
+WIDER_HINTS = {"model": "Document | ModelConfig", "gpus": "Count | Sequence[Count]  # several only for `plan`"}
+
+
+def hint(schema: dict[str, Any]) -> str:
+    if "enum" in schema:
+        return f"Literal[{', '.join(json.dumps(choice) for choice in schema['enum'] if choice is not None)}]"
+    if "properties" in schema:
+        return "Mapping[str, Any]"
+    if "array" in schema["type"]:
+        return "str | Sequence[str]" if schema["items"]["type"] == "string" else "Sequence[float]"
+    hints = {"integer": "Count", "number": "float", "boolean": "bool", "object": "Document", "string": "Path"}
+    return next(name for kind, name in hints.items() if kind in schema["type"])
+
+
+def typed_keys(program: Path) -> str:
+    schema = json.loads(subprocess.run([program, "schema"], capture_output=True, check=True).stdout)
+    keys = {key: each for key, each in schema["properties"].items() if key not in ("$schema", "format", "unmodelled")}
+    return "".join(f"    {key}: {WIDER_HINTS.get(key) or hint(each)}\n" for key, each in keys.items())
+
+
+def renewed(file: Path, old: str, program: Path) -> str:
+    if file == KEYS_FILE:
+        return KEYS.sub(lambda _: typed_keys(program), old)
+    return PASSAGE.sub(lambda match: passage(match[1], program), old)
 
 
 def passage(command: str, program: Path) -> str:
@@ -31,9 +61,9 @@ def main() -> int:
     parser.add_argument("--program", type=Path, default=ROOT / "build/bin/rankcast")
     args = parser.parse_args()
     stale = False
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), KEYS_FILE]:
         old = page.read_text(encoding="utf-8")
-        new = PASSAGE.sub(lambda match: passage(match[1], args.program.resolve()), old)
+        new = renewed(page, old, args.program.resolve())
         if new != old and args.check:
             stale = True
             print(*difflib.unified_diff(old.splitlines(), new.splitlines(), page.name, "now", lineterm=""), sep="\n")

@@ -8,7 +8,7 @@
 
 #include "model/document.hpp"
 #include "model/machine.hpp"
-#include "model/scenario_keys.hpp"
+#include "model/scenario_names.hpp"
 #include "search/changes.hpp"
 #include "search/hazards.hpp"
 #include "search/sizes.hpp"
@@ -116,7 +116,7 @@ void Space::read_job() {
   Value framework = fixed_.at("framework");
   try {
     const Scenario job = inputs_.resolve(pinned_).scenario;
-    framework = choice_name("framework", job.framework);
+    framework = name_of(job.framework);
     global_batch_ = job.global_batch();
     gpus_per_node_ = job.gpus_per_node;
     if (job.fsdp_wrap == FsdpWrap::none) choose(pinned_, "fsdp_wrap", "layer");
@@ -129,8 +129,7 @@ void Space::read_job() {
     const Count ranks = std::max<Count>(1, gpus_ / (fixed_or("tp", 1) * fixed_or("pp", 1) * fixed_or("cp", 1)));
     global_batch_ = fixed_or("global_batch", fixed_or("micro_batch", 1) * fixed_or("grad_accum", 1) * ranks);
   }
-  const auto& names = find_scenario_key("framework")->choices;
-  framework_ = static_cast<Framework>(std::ranges::find(names, framework.as_text()) - names.begin());
+  framework_ = enum_named<Framework>(framework.as_text()).value();
   pinned_["framework"] = framework;
   pinned_["global_batch"] = global_batch_;
 }
@@ -357,7 +356,7 @@ Value Space::changes_of(const Candidate& candidate) const {
   Value changes = layout.changes;
   changes["micro_batch"] = candidate.micro_batch;
   changes["grad_accum"] = global_batch_ / (layout.scenario.dp() * candidate.micro_batch);
-  choose(changes, "recompute", choice_name("recompute", candidate.recompute));
+  choose(changes, "recompute", name_of(candidate.recompute));
   if (candidate.vpp != layout.scenario.vpp) changes["vpp"] = candidate.vpp;
   return changes;
 }

@@ -5,6 +5,7 @@
 
 #include "calibrate/import/import.hpp"
 #include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

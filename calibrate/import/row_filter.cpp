@@ -4,8 +4,9 @@
 #include <array>
 
 #include "model/error.hpp"
+#include "model/named.hpp"
 #include "model/quantity.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 
@@ -24,12 +25,13 @@ RowFilter::RowFilter(const std::vector<std::string>& expressions, const std::str
 }
 
 std::optional<RowFilter::Condition> RowFilter::parse(const std::string& text) {
-  constexpr std::array<std::string_view, 4> kSigns{"!=", ">=", "<=", "="};  // in the order of Relation
-  for (std::size_t index = 0; index < kSigns.size(); ++index) {
-    const std::size_t at = text.find(kSigns[index]);
+  using enum Relation;
+  for (const auto& [relation, sign] :
+       std::to_array<Named<Relation>>({{differs, "!="}, {at_least, ">="}, {at_most, "<="}, {equals, "="}})) {
+    const std::size_t at = text.find(sign);
     if (at == std::string::npos || at == 0) continue;
-    const std::string operand = text.substr(at + kSigns[index].size());
-    Condition condition{std::string(trimmed(text.substr(0, at))), static_cast<Relation>(index), split(operand, '|')};
+    const std::string operand = text.substr(at + sign.size());
+    Condition condition{std::string(trimmed(text.substr(0, at))), relation, split(operand, '|')};
     if (condition.values.empty()) condition.values.emplace_back();
     if (condition.relation == Relation::at_least || condition.relation == Relation::at_most) {
       const std::optional<double> bound = to_number(operand);

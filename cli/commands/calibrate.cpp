@@ -8,7 +8,7 @@
 #include "cli/output/table.hpp"
 #include "cli/worker_flags.hpp"
 #include "model/error.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -6,7 +6,7 @@
 #include "cli/scenario_flags.hpp"
 #include "model/machine_profile.hpp"
 #include "model/model_source.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

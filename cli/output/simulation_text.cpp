@@ -11,7 +11,7 @@
 #include "cli/output/format.hpp"
 #include "cli/output/table.hpp"
 #include "model/machine.hpp"
-#include "model/scenario_keys.hpp"
+#include "model/scenario_names.hpp"
 #include "simulator/fullness.hpp"
 
 namespace rankcast {
@@ -252,9 +252,9 @@ std::string describe_job(const Scenario& scenario) {
   if (scenario.lora_rank > 0) parts.push_back(fmt::format("LoRA rank {}", scenario.lora_rank));
   if (scenario.objective == Objective::dpo) parts.emplace_back("DPO");
   if (scenario.recompute != Recompute::none) {
-    parts.push_back(fmt::format("{} recomputation", choice_name("recompute", scenario.recompute)));
+    parts.push_back(fmt::format("{} recomputation", name_of(scenario.recompute)));
   }
-  parts.emplace_back(choice_name("precision", scenario.precision));
+  parts.emplace_back(name_of(scenario.precision));
   parts.push_back(fmt::format("{} x {} tokens", scenario.micro_batch, format_count(scenario.seq_len)));
   if (scenario.grad_accum > 1) parts.push_back(fmt::format("accumulation {}", scenario.grad_accum));
   return fmt::format("{} on {} of {}{}: {}", printable(scenario.model->name),

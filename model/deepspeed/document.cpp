@@ -9,7 +9,7 @@
 #include "model/document.hpp"
 #include "model/error.hpp"
 #include "model/quantity.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -8,6 +8,7 @@
 #include "model/deepspeed/fields.hpp"
 #include "model/quantity.hpp"
 #include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

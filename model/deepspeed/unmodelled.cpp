@@ -6,7 +6,7 @@
 
 #include "model/deepspeed/document.hpp"
 #include "model/quantity.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

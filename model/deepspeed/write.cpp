@@ -8,8 +8,8 @@
 #include "model/document.hpp"
 #include "model/quantity.hpp"
 #include "model/resolve.hpp"
-#include "model/scenario_keys.hpp"
-#include "model/suggest.hpp"
+#include "model/scenario_names.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {
@@ -38,7 +38,7 @@ void write_zero(const Scenario& scenario, Value& config) {
        {std::pair{"offload_optimizer", scenario.offload_optimizer}, {"offload_param", scenario.offload_param}}) {
     const std::string block = fmt::format("zero_optimization.{}", key);
     if (is_idle_block(block, scenario)) continue;
-    set_at(config, block + ".device", choice_name(key, device));
+    set_at(config, block + ".device", name_of(device));
     set_at(config, block + ".pin_memory", scenario.pin_memory);
     if (device == Offload::nvme && !scenario.nvme_path.empty())
       set_at(config, block + ".nvme_path", scenario.nvme_path);

@@ -7,7 +7,7 @@
 #include "model/error.hpp"
 #include "model/families/build.hpp"
 #include "model/quantity.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

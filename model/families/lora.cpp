@@ -4,7 +4,7 @@
 #include "model/families/build.hpp"
 #include "model/families/registry.hpp"
 #include "model/quantity.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

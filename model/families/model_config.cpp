@@ -7,7 +7,6 @@
 #include "model/document.hpp"
 #include "model/error.hpp"
 #include "model/quantity.hpp"
-#include "model/suggest.hpp"
 
 namespace rankcast {
 namespace {

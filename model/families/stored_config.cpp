@@ -4,7 +4,7 @@
 #include "model/document.hpp"
 #include "model/families/build.hpp"
 #include "model/families/model_config.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -10,7 +10,7 @@
 #include "model/families/build.hpp"
 #include "model/families/model_config.hpp"
 #include "model/quantity.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -1,7 +1,6 @@
 #include "model/resolution/inputs.hpp"
 
 #include <algorithm>
-#include <array>
 #include <map>
 
 #include "model/deepspeed/read.hpp"
@@ -135,13 +134,6 @@ ScenarioInputs::Loaded load_inputs(const ScenarioRequest& request) {
   loaded.model = load_model(settings);
   if (const Setting* spec = settings.find("deepspeed")) load_deepspeed(*spec, loaded);
   return loaded;
-}
-
-bool is_loaded_key(std::string_view key) {
-  constexpr auto kKeys =
-      std::to_array<std::string_view>({"model", "machine", "nodes", "deepspeed", "trainer", "accelerate", "lora_rank",
-                                       "lora_targets", "moe.num_experts", "moe.top_k", "moe.every", "moe.residual"});
-  return std::ranges::find(kKeys, key) != kKeys.end();
 }
 
 }  // namespace rankcast

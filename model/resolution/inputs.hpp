@@ -17,7 +17,5 @@ struct ScenarioInputs::Loaded {
 };
 
 ScenarioInputs::Loaded load_inputs(const ScenarioRequest& request);
-/// Whether load_inputs() acts on this key.
-bool is_loaded_key(std::string_view key);
 
 }  // namespace rankcast

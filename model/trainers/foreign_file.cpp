@@ -8,7 +8,7 @@
 #include "model/document.hpp"
 #include "model/error.hpp"
 #include "model/quantity.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 #include "model/text_file.hpp"
 
 namespace rankcast {

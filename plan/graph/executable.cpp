@@ -7,7 +7,7 @@
 #include <fmt/core.h>
 
 #include "model/error.hpp"
-#include "model/scenario_keys.hpp"
+#include "model/scenario_names.hpp"
 
 namespace rankcast::graph {
 namespace {
@@ -38,12 +38,12 @@ void require_executable(const Scenario& scenario) {
   require_executable_model(scenario);
   refuse_natively(scenario.kernels != Kernels::fused, "kernels", "PyTorch's eager or compiled kernels",
                   "Use kernels: fused");
-  refuse_natively(scenario.attention != AttentionKind::sdpa, "attention", choice_name("attention", scenario.attention),
+  refuse_natively(scenario.attention != AttentionKind::sdpa, "attention", name_of(scenario.attention),
                   "Use attention: sdpa");
   const bool adamw = scenario.optimizer == OptimizerKind::adamw_fused ||
                      scenario.optimizer == OptimizerKind::adamw_foreach ||
                      scenario.optimizer == OptimizerKind::adamw_loop;
-  refuse_natively(!adamw, "optimizer", choice_name("optimizer", scenario.optimizer), "Use optimizer: adamw_fused");
+  refuse_natively(!adamw, "optimizer", name_of(scenario.optimizer), "Use optimizer: adamw_fused");
   refuse_natively(scenario.loss == LossKind::fused_linear_ce, "loss", "fused_linear_ce", "Use loss: fused_ce or hf");
   refuse_natively(scenario.precision == Precision::fp8, "precision", "fp8", "Use precision: bf16 or fp32");
   refuse_natively(scenario.precision == Precision::fp16, "precision", "fp16", "Use precision: bf16 or fp32");

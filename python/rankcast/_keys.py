@@ -1,4 +1,4 @@
-"""The scenario's keys, for type checkers and editors. A test holds them to `rankcast schema`."""
+"""The scenario's keys, for type checkers and editors. scripts/update_docs.py writes them from the key table."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -14,14 +14,13 @@ class ModelConfig(Protocol):
 Count = int | str  # also "8k"
 Path = str | os.PathLike[str]
 Document = Path | Mapping[str, Any]
-Offload = Literal["none", "cpu", "nvme"]
 
 
 class ScenarioKeys(TypedDict, total=False):
     model: Document | ModelConfig
     machine: Document
     gpus: Count | Sequence[Count]  # several only for `plan`
-    nodes: int
+    nodes: Count
     framework: Literal["deepspeed", "fsdp1", "fsdp2", "ddp", "megatron"]
     deepspeed: Document
     trainer: Path
@@ -32,20 +31,20 @@ class ScenarioKeys(TypedDict, total=False):
     micro_batch: Count
     grad_accum: Count
     global_batch: Count
-    zero_stage: int
-    offload_optimizer: Offload
-    offload_param: Offload
+    zero_stage: Count
+    offload_optimizer: Literal["none", "cpu", "nvme"]
+    offload_param: Literal["none", "cpu", "nvme"]
     pin_memory: bool
     nvme_path: Path
     zero_init: bool
-    shard_group: int
+    shard_group: Count
     fsdp_wrap: Literal["layer", "none"]
     no_sync: bool
-    tp: int
-    pp: int
-    vpp: int
-    cp: int
-    ep: int
+    tp: Count
+    pp: Count
+    vpp: Count
+    cp: Count
+    ep: Count
     sequence_parallel: bool
     cp_kind: Literal["ring", "ulysses"]
     overlap_comm: bool
@@ -68,9 +67,9 @@ class ScenarioKeys(TypedDict, total=False):
     experts: Literal["grouped", "loop"]
     routing_skew: float
     moe: Mapping[str, Any]
-    lora_rank: int
+    lora_rank: Count
     lora_targets: str | Sequence[str]
-    base_bits: int
+    base_bits: Count
     objective: Literal["lm", "dpo"]
 
 

@@ -54,11 +54,10 @@ void read_by_kind(const Value& document) {
 }
 
 void read_input(std::string_view bytes) {
-  const std::string text = decode_text(bytes, "input");
-  attempt([&] { read_table(text); });
-  static_cast<void>(to_count(text));
-  static_cast<void>(to_bytes(text));
-  const Value document = parse_document(text, "input");
+  attempt([&] { read_table(decode_text(bytes, "input")); });
+  static_cast<void>(to_count(bytes));
+  static_cast<void>(to_bytes(bytes));
+  const Value document = parse_document(bytes, "input");
   // With no slash, a document can name nothing outside the empty folder that the fuzzer runs in.
   if (to_json(document).find('/') == std::string::npos) read_by_kind(document);
 }

@@ -2,7 +2,7 @@
 
 #include "helpers.hpp"
 #include "model/model_source.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 
 using namespace rankcast;
 

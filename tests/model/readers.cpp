@@ -8,20 +8,24 @@
 using namespace rankcast;
 using namespace std::literals;
 
-TEST_CASE("text decodes the same from every encoding") {
-  const std::string clean = "a\xC3\xA9\n\xF0\x9F\x98\x80";
-  CHECK(decode_text("\xEF\xBB\xBF"
-                    "a\xC3\xA9\r\n\xF0\x9F\x98\x80",
-                    "f") == clean);
-  CHECK(decode_text("\xFF\xFE"
-                    "a\0\xE9\0\r\0\n\0\x3D\xD8\0\xDE"sv,
-                    "f") == clean);
-  CHECK(decode_text("\0a\0\xE9\0\r\xD8\x3D\xDE\0"sv, "f") == clean);
-  CHECK(decode_text("\xFF\xFE\0\0"
-                    "a\0\0\0\xE9\0\0\0\n\0\0\0\0\xF6\1\0"sv,
-                    "f") == clean);
-  CHECK(decode_text("caf\xE9\x1A", "f") == "caf\xC3\xA9");
-  check_refusal([] { decode_text("PK\3\4\0\0x"sv, "table.xlsx"); }, "table.xlsx: this is not a text file");
+TEST_CASE("UTF-8 reads the same with a mark and with any line end, and other bytes are refused") {
+  const std::string clean = "a\xC3\xA9\n\xF0\x9F\x98\x80\n";
+  CHECK(decode_text(std::string(kByteOrderMark) + "a\xC3\xA9\r\n\xF0\x9F\x98\x80\r", "f") == clean);
+  for (const std::string_view bytes : {"caf\xE9"sv, "\xFF\xFE{\0}\0"sv, "{\0}\0"sv, "PK\3\4\0\0x"sv})
+    check_refusal([&] { decode_text(bytes, "table.csv"); }, "table.csv: is not UTF-8 text. Save it as UTF-8");
+}
+
+TEST_CASE("YAML may be UTF-16, as to PyYAML, and JSON may not") {
+  const auto wide = [](std::string_view text) {
+    std::string bytes = "\xFF\xFE";
+    for (const char letter : text) bytes += {letter, '\0'};
+    return bytes;
+  };
+  const ScratchFolder folder;
+  CHECK(read_document(folder.write("a.yaml", wide("gpus: 4\r\n"))).at("gpus") == 4);
+  CHECK(read_document(folder.write("b.yaml", std::string(kByteOrderMark) + "{\"gpus\": 4,\r\n}")).at("gpus") == 4);
+  check_refusal([&] { read_document(folder.write("c.json", wide(R"({"gpus": 4})"))); }, "c.json: is not UTF-8");
+  check_refusal([&] { read_document(folder.write("d.yaml", "name: caf\xE9")); }, "d.yaml: is not UTF-8");
 }
 
 TEST_CASE("files are read within a limit and replaced whole") {

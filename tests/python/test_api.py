@@ -5,7 +5,6 @@ import signal
 import sys
 import threading
 import types
-import typing
 from pathlib import Path
 
 import pandas
@@ -87,15 +86,6 @@ def test_a_hub_id_fetches_only_its_config_and_only_once(tmp_path, monkeypatch, t
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(package.InputError, match="pip install huggingface_hub"):
         package.inspect(model="lab/other")
-
-
-def test_the_typed_keys_are_the_scenarios(rankcast):
-    schema = rankcast.json("schema")["properties"]
-    hints = typing.get_type_hints(package.ScenarioKeys)
-    assert hints.keys() == schema.keys() - {"$schema", "format"}
-    for key, hint in hints.items():
-        if "enum" in schema[key]:
-            assert [*typing.get_args(hint), None] == schema[key]["enum"]
 
 
 def test_the_manuals_examples_run(capsys, monkeypatch, tmp_path):

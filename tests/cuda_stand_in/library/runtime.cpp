@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "library/device.hpp"
-#include "model/suggest.hpp"
+#include "model/text.hpp"
 
 using namespace rankcast;
 using stand_in::device;

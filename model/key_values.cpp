@@ -1,0 +1,127 @@
+// What users may write for a key.
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "model/document.hpp"
+#include "model/error.hpp"
+#include "model/quantity.hpp"
+#include "model/scenario_keys.hpp"
+#include "model/suggest.hpp"
+#include "model/text.hpp"
+
+namespace rankcast {
+namespace {
+
+constexpr std::size_t kMostNames = 64;
+
+/// Turns what was given for one key into its proper value.
+class KeyChecker {
+ public:
+  KeyChecker(const ScenarioKey& key, const Value& given, std::string_view file)
+      : key_(key), given_(given), file_(file) {}
+
+  [[nodiscard]] Value checked() const {
+    switch (key_.kind) {
+      case KeyKind::count:
+        return count();
+      case KeyKind::real:
+        return real(given_);
+      case KeyKind::flag:
+        if (const auto flag = to_flag(given_)) return *flag;
+        fail("is neither true nor false", "Give one of the two");
+      case KeyKind::choice:
+        return choice();
+      case KeyKind::path:
+        if (given_.is_text()) return given_;
+        fail("is not a path", "Give it as text");
+      case KeyKind::document:
+        return document();
+      case KeyKind::names:
+        return names();
+      case KeyKind::reals:
+        return reals();
+    }
+    return {};
+  }
+
+ private:
+  [[noreturn]] void fail(std::string problem, std::string remedy) const {
+    throw InputError(
+        {std::string(file_), std::string(key_.name), shown(given_), std::move(problem), std::move(remedy)});
+  }
+
+  [[nodiscard]] bool in_range(double number) const { return number >= key_.minimum && number <= key_.maximum; }
+
+  [[nodiscard]] Value count() const {
+    // Sizes of tensors are round in decimal, and lengths, batches and ranks in binary.
+    const auto whole = to_count(given_, key_.name == "moe.max_group_size" ? Multiples::decimal : Multiples::binary);
+    if (whole && in_range(static_cast<double>(*whole))) return *whole;
+    fail(whole || to_number(given_).value_or(0) > key_.maximum ? "is out of range" : "is not a whole number",
+         fmt::format("Give a whole number from {:.0f} to {:.0f}", key_.minimum, key_.maximum));
+  }
+
+  [[nodiscard]] Value real(const Value& value) const {
+    const auto number = to_number(value);
+    if (number && in_range(*number)) return *number;
+    fail(number ? "is out of range" : "is not a number",
+         fmt::format("Give a number from {} to {}", key_.minimum, key_.maximum));
+  }
+
+  [[nodiscard]] Value choice() const {
+    const std::string typed(trimmed(shown(given_)));
+    for (const std::string_view name : key_.choices) {
+      if (same_name(name, typed)) return name;
+    }
+    const std::string_view nearest = closest_name(typed, key_.choices);
+    fail("is not among " + listed(key_.choices, "and"),
+         nearest.empty() ? "Use one of these" : fmt::format("Did you mean {}?", nearest));
+  }
+
+  [[nodiscard]] Value document() const {
+    if (given_.is_object()) return given_;
+    const std::string_view text = given_.is_text() ? trimmed(given_.as_text()) : std::string_view();
+    if (text.empty()) fail("is no name, path or object", "Give one of these");
+    return text.starts_with('{') ? parse_document(text, std::string(key_.name)) : Value(text);
+  }
+
+  [[nodiscard]] Value items() const {
+    if (given_.is_list()) return given_;
+    if (!given_.is_text()) fail("is not a list", "Give a list, or values separated by commas");
+    std::string text = given_.as_text();
+    std::erase_if(text, [](char letter) { return std::string_view("[]\"'").find(letter) != std::string_view::npos; });
+    std::ranges::replace(text, ' ', ',');
+    return Value::list_of(split(text, ','));
+  }
+
+  [[nodiscard]] Value names() const {
+    Value list = items();
+    if (list.items().empty() || list.items().size() > kMostNames ||
+        !std::ranges::all_of(list.items(), &Value::is_text)) {
+      fail("is not a list of names", fmt::format("Give {}, or up to {} names", listed(key_.choices), kMostNames));
+    }
+    for (const std::string_view name : key_.choices) {
+      if (list.items().size() == 1 && same_name(name, list.items()[0].as_text())) return name;
+    }
+    return list;
+  }
+
+  [[nodiscard]] Value reals() const {
+    const Value list = items();
+    if (list.items().size() != 2)
+      fail("is not a pair of numbers", fmt::format("Give two, as in {}", key_.default_text));
+    return Value::list({real(list.items()[0]), real(list.items()[1])});
+  }
+
+  const ScenarioKey& key_;
+  const Value& given_;
+  std::string_view file_;
+};
+
+}  // namespace
+
+Value checked_value(const ScenarioKey& key, const Value& value, std::string_view file) {
+  return KeyChecker(key, value, file).checked();
+}
+
+}  // namespace rankcast
