@@ -53,6 +53,7 @@ Verdict verdict_of(const Machine& machine, const Prediction& prediction, double 
 }
 
 MemoryEffect effect_on(const Scenario& scenario, const Unmodelled& setting) {
+  if (setting.effect == MemoryEffect::less_activations) return MemoryEffect::less;
   if (setting.effect != MemoryEffect::more_activations) return setting.effect;
   return scenario.recompute == Recompute::full ? MemoryEffect::small : MemoryEffect::more;
 }
@@ -66,6 +67,15 @@ bool has_room_for(Count parameters, const Scenario& scenario, const Prediction& 
   const Bytes host = std::ranges::max(prediction.node.host) + each * std::min(scenario.gpus, scenario.gpus_per_node);
   const double memory_error = runtime_profile(scenario.runtime, scenario.machine->runtimes).memory_error;
   return fullness_of(*scenario.machine, needed_device_bytes(prediction) + each, host).worst() * (1 + memory_error) <= 1;
+}
+
+bool fails_without_activations(const Scenario& scenario, const Prediction& prediction) {
+  const auto is_too_large = [&](const RankPrediction& rank) {
+    const auto& bytes = rank.usage.tensor_bytes;
+    return std::max(bytes.at_rest, bytes.step) > scenario.machine->device.memory_bytes();
+  };
+  return (prediction.failure && prediction.failure->phase < Phase::first_step) ||
+         std::ranges::any_of(prediction.ranks, is_too_large);
 }
 
 }  // namespace
@@ -85,6 +95,7 @@ Uncertainty uncertainty_of(const Scenario& scenario, const Prediction& predictio
 std::vector<Unmodelled> undecided_by(const Scenario& scenario, const Prediction& prediction) {
   std::vector<Unmodelled> settings = undecided_by(scenario, !prediction.failure);
   std::erase_if(settings, [&](const Unmodelled& setting) {
+    if (setting.effect == MemoryEffect::less_activations) return fails_without_activations(scenario, prediction);
     return setting.most_parameters > 0 && has_room_for(setting.most_parameters, scenario, prediction);
   });
   return settings;

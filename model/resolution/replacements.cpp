@@ -20,9 +20,10 @@ void report_kernels(const Scenario& scenario, Settings& settings) {
   }
   // Megatron pads only with --moe-pad-expert-input-to-capacity; without it, what is dropped depends on the router.
   if (megatron && scenario.moe.capacity_factor && experts)
-    settings.leave_out({"dropping tokens without padding", MemoryEffect::less, "of experts padded to capacity"});
+    settings.leave_out(
+        {"dropping tokens without padding", MemoryEffect::less_activations, "of experts padded to capacity"});
   if (scenario.kernels == Kernels::compiled)
-    settings.leave_out({"what torch.compile recomputes", MemoryEffect::less, "of fused kernels"});
+    settings.leave_out({"what torch.compile recomputes", MemoryEffect::less_activations, "of fused kernels"});
   if (scenario.attention == AttentionKind::flash3 && scenario.machine->device.tuned_attention == 0)
     settings.note("FlashAttention-3 has no kernels of its own for this GPU, and is priced as version 2");
 }

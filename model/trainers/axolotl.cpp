@@ -101,10 +101,10 @@ void leave_out_axolotl_keys(ForeignFile& file) {
   file.leave_out_if_on(none, {"sample_packing", "batch_flattening"});
   file.leave_out_if_on(small, {"use_kernels", "fused_attn_kernel", "tiled_mlp_num_shards", "fp32_norms", "relora",
                                "model_config.output_router_logits", "bnb_config_kwargs"});
-  file.leave_out_if_on(
-      less, {"unfrozen_parameters", "lisa_n_layers", "flex_attention", "xformers_attention", "sage_attention",
-             "lora_mlp_kernel", "lora_qkv_kernel", "lora_o_kernel", "peft_layers_to_transform", "layer_offloading",
-             "quantize_moe_experts", "use_scattermoe", "use_sonicmoe", "precompute_ref_log_probs"});
+  file.leave_out_if_on(less_activations, {"flex_attention", "xformers_attention", "sage_attention", "lora_mlp_kernel",
+                                          "lora_qkv_kernel", "lora_o_kernel", "use_scattermoe", "use_sonicmoe"});
+  file.leave_out_if_on(less, {"unfrozen_parameters", "lisa_n_layers", "peft_layers_to_transform", "layer_offloading",
+                              "quantize_moe_experts", "precompute_ref_log_probs"});
   file.leave_out_if_on(more, {"peft_use_dora", "peft_layer_replication", "peft_trainable_token_indices", "qat",
                               "selective_checkpointing", "use_eaft"});
   file.leave_out_if_on(

@@ -33,7 +33,7 @@ void leave_out_training_arguments(ForeignFile& file) {
   file.leave_out_if_on(none, {"torch_empty_cache_steps", "packing", "padding_free", "full_determinism"});
   file.leave_out_if_on(small,
                        {"neftune_noise_alpha", "ddp_bucket_cap_mb", "gradient_checkpointing_kwargs.use_reentrant"});
-  file.leave_out_if_on(less, {"auto_find_batch_size"});
+  file.leave_out_if_on(less_activations, {"auto_find_batch_size"});
   file.leave_out_if_on(more_activations, {"use_cache"});
   file.leave_out_if_on(more, {"label_smoothing_factor", "liger_kernel_config"});
   file.leave_out_if_on(unknown, {"optim_target_modules", "parallelism_config", "use_cpu"});
@@ -64,7 +64,7 @@ void take_attention(ForeignFile& file, std::string_view path) {
     file.take("attention", path, name.ends_with('3') ? "flash3" : "flash");
   } else if (!name.empty()) {
     // FlexAttention, xFormers and their like store no scores either, where the default may.
-    file.leave_out(path, MemoryEffect::less, "of the default attention", "attention");
+    file.leave_out(path, MemoryEffect::less_activations, "of the default attention", "attention");
   }
 }
 
@@ -116,7 +116,8 @@ void read_training_arguments(ForeignFile& file, Count fsdp_version, const JobSoF
   file.take_if_on("recompute", "gradient_checkpointing", "full");
   file.take_if_on("activation_offload", "activation_offloading", true);
   if (file.is_on("activation_offloading") && file.taken("recompute") == nullptr)
-    file.leave_out("activation_offloading", MemoryEffect::less, "with it only under full recomputation", "recompute");
+    file.leave_out("activation_offloading", MemoryEffect::less_activations, "with it only under full recomputation",
+                   "recompute");
   take_attention(file, "attn_implementation");
   take_liger(file, "use_liger_kernel");
   file.take_if_on("kernels", "torch_compile", "compiled");

@@ -101,6 +101,15 @@ def test_an_output_replaces_only_its_own_kind(rankcast, words):
     assert output.stat().st_mode & 0o777 == 0o600
 
 
+def test_a_dump_spares_the_users_weights(rankcast):
+    header = b'{"__metadata__":{"format":"pt"}}'
+    weights = len(header).to_bytes(8, "little") + header
+    (rankcast.folder / "model.safetensors").write_bytes(weights)
+    refusal = rankcast("run", "--model", "tiny-llama", "--dump", "model.safetensors", status=2)
+    assert "exists and is not a dump" in refusal.stderr
+    assert (rankcast.folder / "model.safetensors").read_bytes() == weights
+
+
 def test_a_write_that_fails_leaves_the_old_file_and_no_draft(rankcast):
     words = ["simulate", "--model", "tiny-llama", "--html", "page.html"]
     rankcast(*words)
