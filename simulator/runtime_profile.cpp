@@ -18,7 +18,7 @@ struct RuntimeConstant {
   double least = 0;
 };
 
-constexpr std::array<RuntimeConstant, 19> kRuntimeConstants{{
+constexpr std::array<RuntimeConstant, 20> kRuntimeConstants{{
     {"launch_us", &RuntimeProfile::launch_us},
     {"library_launch_us", &RuntimeProfile::library_launch_us},
     {"collective_us", &RuntimeProfile::collective_us},
@@ -37,6 +37,7 @@ constexpr std::array<RuntimeConstant, 19> kRuntimeConstants{{
     {"queue_depth", &RuntimeProfile::queue_depth, 1},
     {"process_host_mib", &RuntimeProfile::process_host_mib},
     {"time_error", &RuntimeProfile::time_error},
+    {"expert_time_error", &RuntimeProfile::expert_time_error},
     {"memory_error", &RuntimeProfile::memory_error},
 }};
 constexpr double kLargestRuntimeConstant = 1e6;

@@ -15,8 +15,6 @@ namespace {
 // Assumed bounds, not fits: what a setting that is not modelled adds to the ranges.
 constexpr double kUnmodelledTimeError = 0.2;
 constexpr double kSmallMemoryError = 0.05;
-// The median error on published runs with experts across nodes, which time_error leaves out (docs/accuracy.md).
-constexpr double kExpertsAcrossNodesError = 0.4;
 
 /// What a figure that nobody measured adds. Datasheet rooflines miss the published products by about as much.
 double weakness_of(const Machine& machine, std::string_view key) {
@@ -43,7 +41,7 @@ double time_error_of(const Scenario& scenario, const Prediction& prediction, con
                                     share(split.exposed_communication) * weakness_of(machine, busiest_fabric(scenario)),
                                     share(split.exposed_offload) * weakness_of(machine, "host.adam_gparams_per_s"));
   return std::hypot(runtime.time_error, profile,
-                    scenario.ep > 1 && scenario.nodes() > 1 ? kExpertsAcrossNodesError : 0);
+                    scenario.ep > 1 && scenario.nodes() > 1 ? runtime.expert_time_error : 0);
 }
 
 Verdict verdict_of(const Machine& machine, const Prediction& prediction, double memory_error) {
