@@ -23,7 +23,7 @@ JOBS = {
     " --pp 16 --vpp 4 --cp 2 --sequence-parallel --zero-stage 1 --seq-len 8192 --global-batch 2048",
     "DeepSeek-V3, pp 16, ep 64, 2,048 GPUs, 120 micro-batches": f"{DEEPSEEK} --global-batch 15360 --recompute full",
     "The same where it does not fit, with the advice": f"{DEEPSEEK} --global-batch 15360 --recompute selective",
-    "Llama-3.1-8B, ZeRO-2, 64 GPUs, each simulated": "--model llama-3.1-8b --zero-stage 2 --gpus 64 --grad-accum 8",
+    "Llama-3.1-8B, ZeRO-2, 64 GPUs": "--model llama-3.1-8b --zero-stage 2 --gpus 64 --grad-accum 8",
 }
 TENFOLD = {
     "data-parallel ranks, ZeRO-3": (f"{ZERO3} --grad-accum 8", "--gpus", 1024),

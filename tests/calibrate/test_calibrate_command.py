@@ -19,7 +19,7 @@ def figures_of(path):
 
 def need_worker(folder, backend):
     if not (folder / f"rankcast-worker-{backend}").exists():
-        pytest.skip(f"the {backend} worker is not built")
+        (pytest.fail if os.environ.get("CI") and backend == "cpu" else pytest.skip)(f"no {backend} worker is built")
     return os.environ | {"RANKCAST_WORKERS": str(folder)}
 
 

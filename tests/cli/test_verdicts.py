@@ -81,6 +81,10 @@ def test_the_headline_names_the_store_that_is_tight(rankcast):
     assert text.startswith(f"MARGINAL probably fits: {needed:.1f} of {needed + 1:.1f} GiB of a node's host RAM")
 
 
+def test_a_cpu_stays_below_its_peak(rankcast):
+    assert rankcast.json("simulate", "--model", "llama-3.2-1b", "--machine", "cpu", "--gpus", "1", status=3)["mfu"] < 1
+
+
 def test_the_answer_names_nodes_and_network(rankcast):
     launch = {"distributed_type": "DEEPSPEED", "num_processes": 8, "deepspeed_config": {"zero_stage": 3}}
     words = ["simulate", "--model", "llama-3.2-1b", "--machine", "aws-p4de", "--accelerate", "job.json"]

@@ -67,8 +67,9 @@ function show(data) {
       counted.length > 0 && ["Bytes exactly as predicted", `${counted.filter((one) => one.memory_exact).length} of ${counted.length}`, "scenarios"]),
     offloadTiles(data.offload_benchmark),
     notes("Warnings", data.warnings),
+    notes("Not run", data.not_run.map((job) => `${job.name} ${job.failed ? "failed" : "was skipped"}: ${job.reason}`)),
     columns(plots.map(([title, drawing]) => drawing && section(title, "", drawing))),
     section("Scenarios", "", table(["scenario", "predicted", "measured", "error", "noise", "memory"],
-      scenarios.map((one) => [one.name, ...timeCells(one), memoryCell(one)]))),
+      scenarios.map((one) => [one.name + (one.fake_group ? " (no communication)" : ""), ...timeCells(one), memoryCell(one)]))),
     scenarios.map((one) => scenarioDetails(one, scenarios.length === 1)));
 }
