@@ -76,7 +76,7 @@ ExitStatus report_error(std::string_view message, ExitStatus status) {
 /// faults.
 void keep_freed_memory() {
 #ifdef __GLIBC__
-  mallopt(M_MMAP_THRESHOLD, 32 * kMiB);
+  mallopt(M_MMAP_THRESHOLD, 16 * kMiB);
   mallopt(M_TRIM_THRESHOLD, 512 * kMiB);
 #endif
 }
