@@ -146,9 +146,9 @@ TEST_CASE("fio's jobs add up where they ran at once") {
   const auto rates = [](const std::string& first, const std::string& second) {
     const std::string side = R"(, "read": {"io_kbytes": 1048576, "total_ios": 1024, "runtime": 1000}})";
     std::vector<double> gib_per_s;
-    for (const Sample& sample : imported(R"({"fio version": "3", "jobs": [{"jobname": "a", )" + first + side +
-                                         R"(, {"jobname": "b", )" + second + side + "]}")
-                                    .samples) {
+    const std::string log = R"({"fio version": "3", "jobs": [{"jobname": "a", )" + first + side +
+                            R"(, {"jobname": "b", )" + second + side + "]}";
+    for (const Sample& sample : imported(log).samples) {
       gib_per_s.push_back(size_of(sample) / sample.seconds / kGiB);
     }
     return gib_per_s;
