@@ -1,4 +1,5 @@
 // Values are built from the parser's events, so that aliases count against the limits before they are copied.
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <sstream>
@@ -162,7 +163,10 @@ Value parse_yaml(std::string_view text, const std::string& file) {
                       .problem = fmt::format("is larger than the limit of {} KiB for YAML", kMaxYamlBytes / kKiB),
                       .remedy = "Check that it is the file you meant"});
   }
-  std::istringstream stream{std::string(text)};
+  std::string lines(text);
+  // YAML takes a lone CR for a line end, and yaml-cpp does not.
+  if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');
+  std::istringstream stream(lines);
   YamlBuilder builder(file);
   try {
     YAML::Parser parser(stream);

@@ -62,6 +62,7 @@ TEST_CASE("YAML has types, anchors and limits") {
       parse_document("base: &b {lr: 1e-4, n: '8'}\njob:\n  <<: *b\n  n: 4\n  on: True\n  off:\n", "f");
   CHECK(document.at("base").at("n") == "8");
   CHECK(document.at("job") == parse_json(R"({"n": 4, "on": true, "off": null, "lr": 0.0001})"));
+  CHECK(parse_document("tp: 2\rgpus: 4\r", "f").at("gpus") == 4);
   CHECK(parse_document("{gpu: a40, gpus_per_node: 4}", "f").at("gpus_per_node") == 4);
 
   CHECK(parse_document("```yaml\ngpus:\xC2\xA0"
