@@ -87,9 +87,12 @@ def test_a_cpu_stays_below_its_peak(rankcast):
 
 def test_the_answer_names_nodes_and_network(rankcast):
     launch = {"distributed_type": "DEEPSPEED", "num_processes": 8, "deepspeed_config": {"zero_stage": 3}}
-    words = ["simulate", "--model", "llama-3.2-1b", "--machine", "aws-p4de", "--accelerate", "job.json"]
+    words = ["simulate", "--model", "llama-3.1-8b", "--machine", "aws-p4de", "--accelerate", "job.json"]
     write_job(rankcast, **launch, num_machines=1)
     one_node = rankcast.json(*words)["step_time_s"]
     write_job(rankcast, **launch, num_machines=4)
     assert re.search(r"\(4 nodes of 2, \d+ Gbit/s each\)", headline(rankcast(*words)))
-    assert rankcast.json(*words)["step_time_s"] > 1.5 * one_node
+    four_nodes = rankcast.json(*words)["step_time_s"]
+    assert four_nodes > 1.5 * one_node
+    pairs = ["--machine", {"gpu": "aws-p4de", "gpus_per_node": 2}]
+    assert rankcast.json(*words, *pairs)["step_time_s"] == four_nodes
