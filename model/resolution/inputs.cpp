@@ -69,8 +69,9 @@ FoundSettings read_scenario_file(const std::string& file, InputFiles& files) {
     found.add({key, file, SettingSource::scenario});
   }
   for (Setting& setting : found.settings) {
+    // Neither DeepSpeed nor the executor expands "~".
     if (setting.key == "nvme_path" && setting.value != "")
-      setting.value = typed_path_from(folder_of(file), setting.value.as_text());
+      setting.value = path_from(folder_of(file), setting.value.as_text());
   }
   return found;
 }

@@ -60,6 +60,12 @@ def test_a_home_folder_stays_as_typed(rankcast, job):
     assert str(home) not in done.stdout
 
 
+def test_an_nvme_folder_below_home_is_expanded(rankcast):
+    (rankcast.folder / "job.yaml").write_text("model: tiny-llama\nnvme_path: ~/scratch\n")
+    answer = rankcast.json("simulate", "job.yaml", env=os.environ | {"HOME": "/home/user"})
+    assert answer["scenario"]["nvme_path"] == "/home/user/scratch"
+
+
 def test_a_stored_scenario_is_the_same_job_after_jq(rankcast, job, tmp_path_factory):
     first = rankcast.json("simulate", job, status=5)
 
