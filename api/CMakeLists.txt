@@ -1,17 +1,3 @@
-set(uses model plan simulator)
-foreach(folder search calibrate)
-  if(TARGET rankcast_${folder})
-    list(APPEND uses ${folder})
-  endif()
-endforeach()
-rankcast_component(api USES ${uses})
-set_property(SOURCE version.cpp PROPERTY COMPILE_DEFINITIONS RANKCAST_VERSION="${PROJECT_VERSION}")
-
-# The PyTorch worker is plain Python, and lies beside the compiled workers.
-set(workers ${PROJECT_BINARY_DIR}/libexec/rankcast)
-file(MAKE_DIRECTORY ${workers})
-foreach(name torch_worker.py rankcast_torch)
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/${name} ${workers}/${name} SYMBOLIC)
-endforeach()
-install(FILES ${PROJECT_SOURCE_DIR}/python/torch_worker.py DESTINATION libexec/rankcast)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/python/rankcast_torch DESTINATION libexec/rankcast PATTERN __pycache__ EXCLUDE)
+# Planning starts no process, and so also builds where there are none.
+rankcast_component(api/planning USES search)
+rankcast_component(api/measuring USES planning calibrate worker)

@@ -1,1 +1,1 @@
-rankcast_component(calibrate USES model plan simulator LIBRARIES Eigen3::Eigen)
+rankcast_component(calibrate USES lowering simulator worker LIBRARIES Eigen3::Eigen)

@@ -9,10 +9,10 @@
 
 #include <fmt/core.h>
 
+#include "base/statistics.hpp"
+#include "base/text.hpp"
 #include "calibrate/least_squares.hpp"
-#include "calibrate/statistics.hpp"
-#include "model/machine_profile.hpp"
-#include "model/text.hpp"
+#include "machine/profile.hpp"
 
 namespace rankcast {
 namespace {

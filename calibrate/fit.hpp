@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "calibrate/sample.hpp"
-#include "model/machine.hpp"
+#include "machine/machine.hpp"
 
 namespace rankcast {
 

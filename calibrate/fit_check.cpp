@@ -6,8 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "base/statistics.hpp"
 #include "calibrate/link_limits.hpp"
-#include "calibrate/statistics.hpp"
 
 namespace rankcast {
 namespace {
@@ -31,8 +31,8 @@ RateLimit limit_of_kernel(const Device& device, const KernelWork& work) {
     const double uncached = std::max(0.0, streaming->bytes - 2 * device.cache_mib * kMiB);
     return {uncached / (device.memory_gb_per_s * kGiga), "the memory of " + device.name};
   }
-  const auto* product = std::get_if<ProductWork>(&work);
-  const DType dtype = product != nullptr ? product->dtype : std::get<AttentionWork>(work).dtype;
+  const auto* matmul = std::get_if<MatmulWork>(&work);
+  const DType dtype = matmul != nullptr ? matmul->dtype : std::get<AttentionWork>(work).dtype;
   return {size_of(work) / device.peak_flops(dtype), "the peak rate of " + device.name};
 }
 
@@ -50,7 +50,8 @@ RateLimit limit_of_sample(const Machine& fastest, const Sample& sample) {
   Seconds least = collective_seconds(fastest, *collective, sample.ranks_on_node);
   const double local = least.on(Resource::gpu_link);
   if (least.on(Resource::network) > local) return {least.on(Resource::network), "any network"};
-  return {local, fmt::format("the {} links of {}", least.on(Resource::upload) > 0 ? "PCIe" : "GPU", fastest.name)};
+  return {local,
+          fmt::format("the {} links of {}", least.on(Resource::host_to_device) > 0 ? "PCIe" : "GPU", fastest.name)};
 }
 
 template <class Item, class Size>

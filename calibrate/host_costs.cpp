@@ -8,8 +8,8 @@
 
 #include <fmt/core.h>
 
-#include "calibrate/statistics.hpp"
-#include "model/machine_profile.hpp"
+#include "base/statistics.hpp"
+#include "machine/profile.hpp"
 #include "simulator/runtime_profile.hpp"
 
 namespace rankcast {

@@ -33,7 +33,7 @@ std::vector<Fact> link_rates_needed(const Machine& machine, std::span<const Samp
     network_excess = std::max(network_excess, least.on(Resource::network) / sample.seconds);
     const auto ranks = static_cast<double>(sample.ranks_on_node);
     const double one_gpu = std::min(host.upload_gb_per_s, host.node_gb_per_s / ranks);
-    const double needed = one_gpu * least.on(Resource::upload) / sample.seconds / kUsualEfficiency;
+    const double needed = one_gpu * least.on(Resource::host_to_device) / sample.seconds / kUsualEfficiency;
     host_gb_per_s = std::max(host_gb_per_s, ranks * std::min(needed, host.upload_gb_per_s));
   }
   std::vector<Fact> facts;

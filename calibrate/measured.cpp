@@ -9,10 +9,10 @@
 
 #include <fmt/core.h>
 
+#include "base/statistics.hpp"
 #include "calibrate/host_costs.hpp"
 #include "calibrate/probe_list.hpp"
-#include "calibrate/statistics.hpp"
-#include "model/machine_profile.hpp"
+#include "machine/profile.hpp"
 
 namespace rankcast {
 namespace {
@@ -87,7 +87,7 @@ void add_slowdown(const std::vector<ProbeTiming>& timings, ProbeKind alone, Prob
   if (slowdown) findings.facts.push_back({key, *slowdown, Part::overlap});
 }
 
-/// A CPU has no datasheet, so its best product on one core's share stands for its peak.
+/// A CPU has no datasheet, so its best matmul on one core's share stands for its peak.
 void add_cpu_peak(const std::vector<Sample>& samples, const Machine& machine, ImportedLog& findings) {
   double best = 0;
   for (const Sample& sample : samples) {
@@ -196,7 +196,7 @@ std::optional<Work> work_of(const Probe& probe, JobShape shape) {
                           {probe.columns, probe.depth}};
     case ProbeKind::host_adam:
       return HostWork{kernel_work_of(probe)};
-    case ProbeKind::product:
+    case ProbeKind::matmul:
     case ProbeKind::sustained_product:
     case ProbeKind::grouped:
     case ProbeKind::attention:
@@ -216,7 +216,7 @@ PartSet finished_parts(std::span<const ProbeRun> runs) {
       const Probe& probe = run.probes[index];
       const auto part = static_cast<std::size_t>(part_of(probe));
       if (index >= run.visited) pending.set(part);
-      const bool tells = part_of(probe) != Part::overlap || probe.kind != ProbeKind::product;
+      const bool tells = part_of(probe) != Part::overlap || probe.kind != ProbeKind::matmul;
       if (tells && !run.seconds[index].empty()) timed.set(part);
     }
     finished |= timed & ~pending;
@@ -244,7 +244,7 @@ std::vector<Fact> add_measurements(std::span<const ProbeRun> runs, bool own_node
   const std::vector<ProbeTiming> timings = timings_of(runs);
   ImportedLog findings{.samples = samples_of(timings, machine)};
   if (machine.device.is_cpu && update.covers(Part::attention)) add_cpu_peak(findings.samples, machine, findings);
-  add_slowdown(timings, ProbeKind::product, ProbeKind::product_beside_collective, "overlap.compute_slowdown", findings);
+  add_slowdown(timings, ProbeKind::matmul, ProbeKind::product_beside_collective, "overlap.compute_slowdown", findings);
   add_slowdown(timings, ProbeKind::collective, ProbeKind::collective_beside_product, "overlap.communication_slowdown",
                findings);
   update.add(std::move(findings), source);

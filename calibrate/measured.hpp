@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "base/value.hpp"
 #include "calibrate/profile.hpp"
-#include "model/value.hpp"
-#include "plan/probe.hpp"
+#include "worker/probe.hpp"
 
 namespace rankcast {
 

@@ -10,7 +10,7 @@ namespace rankcast {
 namespace {
 
 constexpr std::array kProbedTypes{DType::bf16, DType::fp32};
-constexpr std::array kProbedLayouts{kernel::Layout::a_bt, kernel::Layout::a_b, kernel::Layout::at_b};
+constexpr std::array kProbedLayouts{kernel::Transpose::a_bt, kernel::Transpose::a_b, kernel::Transpose::at_b};
 constexpr std::array kBothDirections{Direction::forward, Direction::backward};
 
 /// Eager PyTorch has no single kernel for the other kinds, which price those of Liger and Transformer Engine.
@@ -67,7 +67,7 @@ class ProbeList {
     add_host_cost(HostCost::driver, {2 * kMiB, kGiB});
   }
 
-  void add_products() {
+  void add_matmuls() {
     const double least = choice_.cpu ? 32 : 256;
     const double most = choice_.cpu ? 2048 : 16384;
     const Count multiple = choice_.cpu ? 16 : 128;
@@ -86,7 +86,7 @@ class ProbeList {
       }
       end_series();
     }
-    if (torch() && !choice_.cpu) add_fp8_products(least, most);
+    if (torch() && !choice_.cpu) add_fp8_matmuls(least, most);
     for (const Count edge : {32, 192}) add({ProbeKind::grouped, DType::bf16, 2, edge, edge, edge});
     for (int index = 0; index < (choice_.quick ? 9 : 18); ++index) {
       add({ProbeKind::grouped, kProbedTypes[choice_.cpu ? index % 2 : 0],
@@ -186,11 +186,10 @@ class ProbeList {
   /// On a CPU the simulator divides the cores instead.
   void add_overlap() {
     if (choice_.cpu) return;
-    for (const auto& [product, beside] : {std::pair(true, false), {false, false}, {true, true}, {false, true}}) {
+    for (const auto& [matmul, beside] : {std::pair(true, false), {false, false}, {true, true}, {false, true}}) {
       for (const Count edge : {64, 256, 1024, 4096}) {
-        const ProbeKind alone = product ? ProbeKind::product : ProbeKind::collective;
-        const ProbeKind together =
-            product ? ProbeKind::product_beside_collective : ProbeKind::collective_beside_product;
+        const ProbeKind alone = matmul ? ProbeKind::matmul : ProbeKind::collective;
+        const ProbeKind together = matmul ? ProbeKind::product_beside_collective : ProbeKind::collective_beside_product;
         add({.kind = beside ? together : alone,
              .rows = edge,
              .columns = edge,
@@ -227,10 +226,10 @@ class ProbeList {
   }
 
   /// cuBLAS takes fp8 in one layout only.
-  void add_fp8_products(double least, double most) {
+  void add_fp8_matmuls(double least, double most) {
     for (const Count edge : {32, 256}) add({.dtype = DType::fp8, .rows = edge, .columns = edge, .depth = edge});
     for (int index = 0; index < (choice_.quick ? 18 : 45); ++index) {
-      add({ProbeKind::product, DType::fp8, 1, spread_size(index, 0, least, most, 128),
+      add({ProbeKind::matmul, DType::fp8, 1, spread_size(index, 0, least, most, 128),
            spread_size(index, 1, least, most, 128), spread_size(index, 2, least, most, 128)});
     }
     add({ProbeKind::sustained_product, DType::fp8, 1, 8192, 8192, 8192});
@@ -281,7 +280,7 @@ std::vector<Probe> probes_for(const ProbeChoice& choice) {
   ProbeList list(choice);
   if (is_chosen(choice, Part::system)) list.add_system();
   if (is_chosen(choice, Part::copies)) list.add_copies();
-  if (is_chosen(choice, Part::matmul)) list.add_products();
+  if (is_chosen(choice, Part::matmul)) list.add_matmuls();
   if (is_chosen(choice, Part::attention)) {
     list.add_attention(AttentionKind::sdpa);
     if (choice.runtime == Runtime::torch && !choice.cpu) {
@@ -296,7 +295,7 @@ std::vector<Probe> probes_for(const ProbeChoice& choice) {
 }
 
 Part part_of(const Probe& probe) {
-  // The probes that overlap is compared with are those that have both a product's and a collective's size.
+  // The probes that overlap is compared with are those that have both a matmul's and a collective's size.
   if (probe.bytes > 0 && probe.rows > 1) return Part::overlap;
   switch (probe.kind) {
     case ProbeKind::attention:

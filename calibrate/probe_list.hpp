@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "calibrate/sample.hpp"
-#include "plan/probe.hpp"
+#include "worker/probe.hpp"
 
 namespace rankcast {
 

@@ -6,7 +6,7 @@
 #include <fmt/core.h>
 
 #include "calibrate/link_limits.hpp"
-#include "model/machine_profile.hpp"
+#include "machine/profile.hpp"
 
 namespace rankcast {
 
@@ -61,14 +61,14 @@ void ProfileUpdate::keep_ratio(const KernelWork& unmeasured, const KernelWork& m
 void ProfileUpdate::keep_ratios_of_unmeasured() {
   constexpr double kLargeEdge = 8192;
   constexpr double kLargeBytes = 1e9;
-  const ProductWork product{1, kLargeEdge, kLargeEdge, kLargeEdge};
+  const MatmulWork matmul{1, kLargeEdge, kLargeEdge, kLargeEdge};
   if (machine_->device.supports(DType::fp8)) {
-    keep_ratio(ProductWork{1, kLargeEdge, kLargeEdge, kLargeEdge, DType::fp8}, product);
+    keep_ratio(MatmulWork{1, kLargeEdge, kLargeEdge, kLargeEdge, DType::fp8}, matmul);
   }
   for (const AttentionFamily family : {AttentionFamily::flash2, AttentionFamily::tuned}) {
     if (family == AttentionFamily::tuned && machine_->device.tuned_attention == 0) continue;
     for (const Direction direction : {Direction::forward, Direction::backward}) {
-      keep_ratio(AttentionWork{{direction, AttentionKind::flash, true, 4, 8192, 32, 32, 128, 128}, family}, product);
+      keep_ratio(AttentionWork{{direction, AttentionKind::flash, true, 4, 8192, 32, 32, 128, 128}, family}, matmul);
     }
   }
   const StreamingWork copy{StreamingKind::copy, kLargeBytes, true};

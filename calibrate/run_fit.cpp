@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "calibrate/run_problem.hpp"
-#include "model/machine_profile.hpp"
+#include "machine/profile.hpp"
 
 namespace rankcast {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/machine.hpp"
+#include "machine/machine.hpp"
 #include "model/scenario.hpp"
 
 namespace rankcast {

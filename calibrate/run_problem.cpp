@@ -9,9 +9,9 @@
 #include <set>
 #include <utility>
 
-#include "model/machine_profile.hpp"
-#include "plan/lower.hpp"
-#include "simulator/parallel.hpp"
+#include "base/parallel.hpp"
+#include "lowering/lower.hpp"
+#include "machine/profile.hpp"
 #include "simulator/simulate.hpp"
 
 namespace rankcast {
@@ -97,7 +97,7 @@ std::vector<std::vector<double>> RunProblem::residuals_at(std::span<const RunPoi
   std::vector<std::vector<double>> residuals(points.size(), std::vector<double>(runs_.size()));
   for_each_index(runs_.size(), 0, [&](std::size_t run) {
     Scenario scenario = runs_[run].scenario;
-    const Plan plan = lower(scenario, RankDetail::heaviest);
+    const ProgramSet plan = lower(scenario, RankDetail::heaviest);
     for (std::size_t at = 0; at < points.size(); ++at) {
       const auto tuning = std::make_shared<Tuning>(*runs_[run].scenario.machine);
       for (std::size_t index = 0; index < tunables_.size(); ++index) {

@@ -5,15 +5,15 @@
 #include <cmath>
 #include <utility>
 
-#include "model/error.hpp"
-#include "model/quantity.hpp"
-#include "model/suggest.hpp"
-#include "model/text.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/suggest.hpp"
+#include "base/text.hpp"
 
 namespace rankcast {
 namespace {
 
-// A burst of kernels this long is halfway to the power limit, in AIConfigurator's H100 and B200 products.
+// A burst of kernels this long is halfway to the power limit, in AIConfigurator's H100 and B200 matmuls.
 constexpr double kHalfThrottledSeconds = 2e-3;
 
 constexpr std::array<std::string_view, kPartCount> kPartNames{"matmul", "attention", "streaming", "collectives",

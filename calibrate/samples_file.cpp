@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "model/error.hpp"
-#include "model/text_file.hpp"
+#include "base/error.hpp"
+#include "base/text_file.hpp"
 
 namespace rankcast {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/output_file.hpp"
 #include "calibrate/measured.hpp"
-#include "model/output_file.hpp"
 
 namespace rankcast {
 

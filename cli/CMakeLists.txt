@@ -1,7 +1,6 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.cpp)
-rankcast_component(cli USES api SOURCES ${sources} LIBRARIES CLI11::CLI11)
-rankcast_embed(rankcast_cli page_asset_files ${CMAKE_CURRENT_SOURCE_DIR}/html/assets/*)
+rankcast_component(cli USES report SOURCES ${sources} LIBRARIES CLI11::CLI11)
 # Optimising CLI11 takes longer than all its runs together.
 set_property(SOURCE parse_flags.cpp PROPERTY COMPILE_OPTIONS -O0)
 

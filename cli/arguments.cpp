@@ -6,12 +6,12 @@
 
 #include <fmt/core.h>
 
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/suggest.hpp"
 #include "cli/parse_flags.hpp"
 #include "cli/scenario_flags.hpp"
-#include "model/error.hpp"
-#include "model/quantity.hpp"
 #include "model/scenario_keys.hpp"
-#include "model/suggest.hpp"
 
 namespace rankcast {
 namespace {

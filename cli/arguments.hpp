@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/output_file.hpp"
 #include "cli/command.hpp"
-#include "model/output_file.hpp"
 #include "model/resolve.hpp"
 
 namespace rankcast {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cli/html/page.hpp"
+#include "report/html/page.hpp"
 
 namespace rankcast {
 
@@ -14,6 +14,11 @@ std::vector<Option> options_of(const Command& command) {
   options.push_back({.name = "json", .help = "Print one JSON document in place of the text"});
   options.push_back({.name = "help", .help = "Print this help", .letter = 'h'});
   return options;
+}
+
+Option trace_option() {
+  return {"trace", OptionKind::output_file, "FILE",
+          "Write a step as a Chrome trace, with memory counters, for Perfetto"};
 }
 
 std::string flag_name(std::string_view key) {

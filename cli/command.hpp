@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "cli/output/style.hpp"
-#include "model/value.hpp"
+#include "base/value.hpp"
+#include "report/text/style.hpp"
 
 namespace rankcast {
 
@@ -69,6 +69,8 @@ std::vector<Command> all_commands();
 
 /// The command's own options, then those that every command has.
 std::vector<Option> options_of(const Command& command);
+
+Option trace_option();
 
 /// "seq-len" for the key seq_len, "moe-top-k" for moe.top_k.
 std::string flag_name(std::string_view key);

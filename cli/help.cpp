@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "cli/output/format.hpp"
-#include "cli/output/table.hpp"
 #include "cli/scenario_flags.hpp"
+#include "report/text/format.hpp"
+#include "report/text/table.hpp"
 
 namespace rankcast {
 namespace {

@@ -12,16 +12,16 @@
 #include <malloc.h>
 #endif
 
-#include "api/version.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/suggest.hpp"
+#include "base/text.hpp"
+#include "base/version.hpp"
 #include "cli/arguments.hpp"
 #include "cli/help.hpp"
-#include "cli/html/page.hpp"
-#include "cli/output/format.hpp"
-#include "cli/output/output_kinds.hpp"
-#include "model/error.hpp"
-#include "model/quantity.hpp"
-#include "model/suggest.hpp"
-#include "model/text.hpp"
+#include "cli/output_kinds.hpp"
+#include "report/html/page.hpp"
+#include "report/text/format.hpp"
 
 namespace rankcast {
 namespace {
@@ -43,7 +43,7 @@ Outcome run_command(const Command& command, const std::vector<std::string>& word
   const auto page = arguments.output("html", kPageOutput);
   Outcome outcome = command.run(arguments, style);
   if (outcome.document.is_null()) return outcome;
-  if (page) page->write(render_page(command.name, outcome));
+  if (page) page->write(render_page(command.name, outcome.document, outcome.page_extras, outcome.text));
   if (json) outcome.text = to_json(outcome.document, 2) + '\n';
   return outcome;
 }

@@ -4,10 +4,10 @@
 
 #include <CLI/CLI.hpp>
 
-#include "model/error.hpp"
-#include "model/quantity.hpp"
-#include "model/suggest.hpp"
-#include "model/text.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/suggest.hpp"
+#include "base/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -1,7 +1,7 @@
 #include "cli/worker_flags.hpp"
 
-#include "model/error.hpp"
-#include "model/suggest.hpp"
+#include "base/error.hpp"
+#include "base/suggest.hpp"
 
 namespace rankcast {
 

@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "api/worker.hpp"
 #include "cli/arguments.hpp"
 #include "model/scenario.hpp"
+#include "worker/workers.hpp"
 
 namespace rankcast {
 

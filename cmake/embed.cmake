@@ -15,7 +15,7 @@ function(rankcast_embed target function)
   file(CONFIGURE OUTPUT ${source} @ONLY CONTENT [[
 #include <array>
 
-#include "model/embedded_file.hpp"
+#include "base/embedded_file.hpp"
 
 namespace rankcast {
 using namespace std::literals;

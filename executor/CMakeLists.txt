@@ -3,7 +3,7 @@
 option(RANKCAST_URING "Use io_uring for NVMe offload, if liburing is found" ON)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-rankcast_component(executor USES model plan LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} SOURCES ${sources})
+rankcast_component(executor USES lowering worker LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} SOURCES ${sources})
 
 # The static library where there is one, so that a worker also loads on a machine without it.
 find_library(URING_LIBRARY NAMES liburing.a uring)

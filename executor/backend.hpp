@@ -1,4 +1,4 @@
-// What a device must offer for a plan to run on it, or for a microbenchmark to time it.
+// What a device must offer for a program to run on it, or for a microbenchmark to time it.
 //
 // One host thread calls a backend. Work given to a stream runs later and in order, as in CUDA; work given to
 // Stream::host runs before the call returns, on host memory. Nothing else orders streams but wait().
@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
+#include "base/value.hpp"
 #include "executor/launch.hpp"
-#include "model/value.hpp"
-#include "plan/program.hpp"
+#include "program/program.hpp"
 
 namespace rankcast {
 
@@ -39,7 +39,7 @@ struct Exchange {
   std::vector<Count> sent, received;  // an uneven all-to-all's elements for each member, packed in order; else empty
 };
 
-/// As the operating system or the driver counts it, never from the plan.
+/// As the operating system or the driver counts it, never from the program.
 struct ProcessMemory {
   Bytes peak = 0;       // the most that this process has held of the memory behind Tier::device
   Bytes available = 0;  // of that memory, now, to all ranks that share it
@@ -104,7 +104,7 @@ struct BackendOptions {
 /// Throws where the backend cannot run here, saying why.
 using BackendFactory = std::unique_ptr<Backend> (*)(Job& job, const BackendOptions& options);
 
-/// Owns a tensor, for work outside a plan. Streams must be done with it before it goes.
+/// Owns a tensor, for work outside a program. Streams must be done with it before it goes.
 class OwnedTensor : public Tensor {
  public:
   OwnedTensor(Backend& backend, Tier tier, DType type, Count count)

@@ -6,13 +6,13 @@
 
 #include <fmt/core.h>
 
-#include "plan/streams.hpp"
+#include "program/streams.hpp"
 
 namespace rankcast {
 namespace {
 
 // How far pending releases may take a tier above its peak. Waiting for the compute stream costs little, since the new
-// tensor's kernel would wait for it too. Waiting for another stream would undo the overlap that the plan intends.
+// tensor's kernel would wait for it too. Waiting for another stream would undo the overlap that the program intends.
 constexpr double kRoomBehindCompute = 1.01;
 constexpr double kRoomBehindOthers = 1.25;
 constexpr Bytes kLeastRoom = 256 * kKiB;

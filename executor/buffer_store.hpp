@@ -10,7 +10,7 @@
 #include "executor/backend.hpp"
 #include "executor/disk_file.hpp"
 #include "executor/in_flight.hpp"
-#include "plan/instances.hpp"
+#include "program/instances.hpp"
 
 namespace rankcast {
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/units.hpp"
 #include "executor/free_ranges.hpp"
-#include "model/units.hpp"
 
 namespace rankcast {
 

@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-#include "model/units.hpp"
+#include "base/units.hpp"
 
 namespace rankcast {
 

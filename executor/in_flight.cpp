@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "plan/streams.hpp"
+#include "program/streams.hpp"
 
 namespace rankcast {
 namespace {

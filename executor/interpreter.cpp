@@ -8,7 +8,7 @@
 
 #include <fmt/core.h>
 
-#include "plan/streams.hpp"
+#include "program/streams.hpp"
 
 namespace rankcast {
 namespace {
@@ -198,7 +198,7 @@ void Interpreter::launch(const Op& op) {
   const Tensor chosen = routes ? resolved.operand(2) : Tensor{};
   backend_.launch(op.stream, std::move(resolved));
   if (!chosen) return;
-  loads_.emplace_back(ExpertLoad{op.module, call_.micro_batch}, backend_, chosen.elements);
+  loads_.emplace_back(RoutedTokens{op.module, call_.micro_batch}, backend_, chosen.elements);
   backend_.copy(op.stream, loads_.back().tokens.data, chosen.data, chosen.bytes());
 }
 

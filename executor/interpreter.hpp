@@ -12,7 +12,7 @@
 #include "executor/in_flight.hpp"
 #include "executor/run_time_counts.hpp"
 #include "executor/step_timer.hpp"
-#include "plan/measurement.hpp"
+#include "worker/measurement.hpp"
 
 namespace rankcast {
 
@@ -48,9 +48,9 @@ class Interpreter {
     std::optional<Bytes> file_offset;
   };
   struct LoadInTransit {
-    ExpertLoad load;
+    RoutedTokens load;
     OwnedTensor tokens;
-    LoadInTransit(const ExpertLoad& which, Backend& backend, Count experts)
+    LoadInTransit(const RoutedTokens& which, Backend& backend, Count experts)
         : load(which), tokens(backend, Tier::pinned, DType::int32, experts) {}
   };
 

@@ -6,9 +6,9 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
+#include "base/error.hpp"
 #include "executor/mpi.hpp"
-#include "model/error.hpp"
-#include "plan/launcher.hpp"
+#include "worker/launcher.hpp"
 
 namespace rankcast {
 namespace {

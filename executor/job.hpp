@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "plan/group.hpp"
+#include "program/group.hpp"
 
 namespace rankcast {
 

@@ -1,12 +1,12 @@
-// A kernel with everything that the plan left open settled: where its tensors lie, and how large they are.
+// A kernel with everything that the program left open settled: where its tensors lie, and how large they are.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
-#include "model/dtype.hpp"
-#include "plan/kernel.hpp"
+#include "base/dtype.hpp"
+#include "program/kernel.hpp"
 
 namespace rankcast {
 
@@ -37,7 +37,7 @@ struct LaunchContext {
 
 struct Launch {
   Kernel kernel;                 // every Extent is a constant, which may be 0
-  std::vector<Tensor> operands;  // in the order that plan/kernel.hpp lists
+  std::vector<Tensor> operands;  // in the order that program/kernel.hpp lists
   LaunchContext context;
   std::vector<Count> expert_rows;  // for GroupedMatmul: the rows of each of its groups
 

@@ -25,12 +25,12 @@ Count RunTimeCounts::factor(CountsId counts) const {
   return std::accumulate(values.begin(), values.end(), Count{0});
 }
 
-std::vector<Count> RunTimeCounts::expert_rows(const kernel::GroupedMatmul& product) const {
-  std::vector<Count> rows(product.groups, 0);
-  const CountsId split = product.split != kNone ? product.split : product.rows.counts;
+std::vector<Count> RunTimeCounts::expert_rows(const kernel::GroupedMatmul& matmul) const {
+  std::vector<Count> rows(matmul.groups, 0);
+  const CountsId split = matmul.split != kNone ? matmul.split : matmul.rows.counts;
   // A single count is a capacity that all experts share.
   if (split == kNone || values_of(split).size() == 1) {
-    rows.assign(rows.size(), resolve(product.rows) / product.groups);
+    rows.assign(rows.size(), resolve(matmul.rows) / matmul.groups);
     return rows;
   }
   const std::vector<Count>& values = values_of(split);
@@ -39,9 +39,9 @@ std::vector<Count> RunTimeCounts::expert_rows(const kernel::GroupedMatmul& produ
 }
 
 void RunTimeCounts::resolve(Launch& launch) const {
-  if (auto* product = std::get_if<kernel::Matmul>(&launch.kernel)) {
-    product->m = resolve(product->m);
-    product->k = resolve(product->k);
+  if (auto* matmul = std::get_if<kernel::Matmul>(&launch.kernel)) {
+    matmul->m = resolve(matmul->m);
+    matmul->k = resolve(matmul->k);
   } else if (auto* grouped = std::get_if<kernel::GroupedMatmul>(&launch.kernel)) {
     launch.expert_rows = expert_rows(*grouped);
     grouped->rows = resolve(grouped->rows);

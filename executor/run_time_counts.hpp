@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "executor/launch.hpp"
-#include "plan/program.hpp"
+#include "program/program.hpp"
 
 namespace rankcast {
 
@@ -27,7 +27,7 @@ class RunTimeCounts {
 
  private:
   [[nodiscard]] const std::vector<Count>& values_of(CountsId counts) const;
-  [[nodiscard]] std::vector<Count> expert_rows(const kernel::GroupedMatmul& product) const;
+  [[nodiscard]] std::vector<Count> expert_rows(const kernel::GroupedMatmul& matmul) const;
 
   std::int32_t slot_count_, slot_ = 0;
   std::vector<std::vector<Count>> values_;  // by counts, then slot

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "executor/backend.hpp"
-#include "plan/measurement.hpp"
+#include "worker/measurement.hpp"
 
 namespace rankcast {
 

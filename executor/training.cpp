@@ -1,6 +1,6 @@
 #include "executor/training.hpp"
 
-#include "plan/streams.hpp"
+#include "program/streams.hpp"
 
 namespace rankcast {
 

@@ -12,7 +12,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "model/text_file.hpp"
+#include "base/text_file.hpp"
 
 namespace rankcast {
 namespace {

@@ -28,13 +28,6 @@ Count routed_parameters(const Architecture& model, const Moe& moe) {
 
 }  // namespace
 
-std::string path_of(const std::vector<Module>& modules, ModuleId module) {
-  const Module& entry = modules[module];
-  if (entry.parent == kNone) return module == kRootModule ? std::string() : entry.name;
-  const std::string parent = path_of(modules, entry.parent);
-  return parent.empty() ? entry.name : parent + "." + entry.name;
-}
-
 Count parameter_count(const Architecture& model) {
   Count total = 0;
   for (const Parameter& parameter : model.parameters) total += parameter.elements();

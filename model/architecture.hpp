@@ -7,22 +7,14 @@
 #include <string>
 #include <vector>
 
-#include "model/units.hpp"
-#include "model/value.hpp"
+#include "base/choices.hpp"
+#include "base/module.hpp"
+#include "base/units.hpp"
+#include "base/value.hpp"
 
 namespace rankcast {
 
-using ModuleId = std::int32_t;
 using ParameterId = std::int32_t;
-inline constexpr std::int32_t kNone = -1;
-inline constexpr ModuleId kRootModule = 0;
-
-/// A parent precedes its children.
-struct Module {
-  std::string name;  // the last part of its path: "q_proj", "7"
-  std::string type;  // its class: "Linear", "MixtralSparseMoeBlock"
-  ModuleId parent = kNone;
-};
 
 enum class ParameterRole : std::uint8_t { matrix, embedding, norm_scale, bias, adapter_in, adapter_out };
 
@@ -104,15 +96,6 @@ struct Attention {
   Norm query_norm, key_norm;  // `width` tells whether they span a head or all heads
   ParameterId sinks = kNone;
   Linear output;
-};
-
-enum class Activation : std::uint8_t {
-  silu,
-  gelu,
-  gelu_tanh,  // one kernel
-  gelu_new,   // the same function, as separate operations in transformers
-  relu,
-  clamped_silu,  // gpt-oss
 };
 
 struct Mlp {
@@ -201,8 +184,6 @@ struct Architecture {
   [[nodiscard]] bool tied() const { return head.weight == tokens.weight; }
 };
 
-/// "model.layers.7.self_attn.q_proj"; empty for the root.
-std::string path_of(const std::vector<Module>& modules, ModuleId module);
 Count parameter_count(const Architecture& model);
 /// Those that one token passes through: of routed experts, only top_k.
 Count active_parameter_count(const Architecture& model);

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "model/dtype.hpp"
-#include "model/units.hpp"
-#include "model/value.hpp"
+#include "base/dtype.hpp"
+#include "base/units.hpp"
+#include "base/value.hpp"
 
 namespace rankcast {
 

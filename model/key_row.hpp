@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "model/named.hpp"
+#include "base/named.hpp"
 #include "model/scenario.hpp"
 #include "model/scenario_keys.hpp"
 

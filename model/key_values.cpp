@@ -3,12 +3,12 @@
 
 #include <fmt/core.h>
 
-#include "model/document.hpp"
-#include "model/error.hpp"
-#include "model/quantity.hpp"
+#include "base/document.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/suggest.hpp"
+#include "base/text.hpp"
 #include "model/scenario_keys.hpp"
-#include "model/suggest.hpp"
-#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -6,14 +6,14 @@
 
 #include <fmt/core.h>
 
-#include "model/document.hpp"
-#include "model/embedded_file.hpp"
-#include "model/error.hpp"
+#include "base/document.hpp"
+#include "base/embedded_file.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/suggest.hpp"
+#include "base/text.hpp"
+#include "base/text_file.hpp"
 #include "model/families/build.hpp"
-#include "model/quantity.hpp"
-#include "model/suggest.hpp"
-#include "model/text.hpp"
-#include "model/text_file.hpp"
 
 namespace rankcast {
 namespace {

@@ -4,13 +4,13 @@
 
 #include <fmt/core.h>
 
+#include "base/document.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "machine/doubts.hpp"
+#include "machine/machine.hpp"
 #include "model/deepspeed/read.hpp"
-#include "model/document.hpp"
-#include "model/error.hpp"
-#include "model/machine.hpp"
-#include "model/machine_doubts.hpp"
 #include "model/model_source.hpp"
-#include "model/quantity.hpp"
 #include "model/resolution/defaults.hpp"
 #include "model/resolution/fields.hpp"
 #include "model/resolution/idle_keys.hpp"

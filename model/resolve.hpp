@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/value.hpp"
 #include "model/scenario.hpp"
-#include "model/value.hpp"
 
 namespace rankcast {
 

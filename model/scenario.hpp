@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "base/dtype.hpp"
+#include "base/units.hpp"
 #include "model/architecture.hpp"
 #include "model/deepspeed_config.hpp"
-#include "model/dtype.hpp"
-#include "model/units.hpp"
 #include "model/unmodelled.hpp"
 
 namespace rankcast {
@@ -18,17 +18,13 @@ namespace rankcast {
 struct Machine;
 
 enum class Framework : std::uint8_t { deepspeed, fsdp1, fsdp2, ddp, megatron };
-enum class Runtime : std::uint8_t { torch, native };
-enum class AllocatorMode : std::uint8_t { standard, expandable_segments };
 enum class Offload : std::uint8_t { none, cpu, nvme };
 enum class ContextParallelKind : std::uint8_t { ring, ulysses };
 enum class FsdpWrap : std::uint8_t { layer, none };
 enum class Precision : std::uint8_t { bf16, fp16, fp32, bf16_pure, fp8 };
-enum class AttentionKind : std::uint8_t { sdpa, flash, flash3, eager, fused_softmax };
 enum class Kernels : std::uint8_t { eager, fused, compiled };
 enum class LossKind : std::uint8_t { hf, fused_ce, fused_linear_ce, vocab_parallel };
 enum class Recompute : std::uint8_t { none, selective, full };
-enum class OptimizerKind : std::uint8_t { adamw_fused, adamw_foreach, adamw_loop, adamw_8bit, lion, sgd };
 enum class ParamGroups : std::uint8_t { single, decay };
 enum class ExpertsKind : std::uint8_t { grouped, loop };
 enum class Objective : std::uint8_t { lm, dpo };
@@ -114,7 +110,7 @@ struct Scenario {
   [[nodiscard]] Count nodes() const { return ceil_div(gpus, gpus_per_node); }
   [[nodiscard]] Count dp() const { return gpus / (tp * pp * cp); }
   [[nodiscard]] Count global_batch() const { return micro_batch * grad_accum * dp(); }
-  /// The type of activations. fp8 narrows only the inputs of matrix products.
+  /// The type of activations. fp8 narrows only the inputs of matmuls.
   [[nodiscard]] DType compute_dtype() const {
     if (precision == Precision::fp32) return DType::fp32;
     return precision == Precision::fp16 ? DType::fp16 : DType::bf16;

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/value.hpp"
+#include "base/value.hpp"
 
 namespace rankcast {
 

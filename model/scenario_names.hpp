@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "model/named.hpp"
+#include "base/named.hpp"
 #include "model/scenario.hpp"
 
 namespace rankcast {

@@ -4,9 +4,9 @@
 
 #include <fmt/core.h>
 
-#include "model/error.hpp"
-#include "model/named.hpp"
-#include "model/quantity.hpp"
+#include "base/error.hpp"
+#include "base/named.hpp"
+#include "base/quantity.hpp"
 
 namespace rankcast {
 

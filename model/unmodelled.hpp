@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "model/units.hpp"
-#include "model/value.hpp"
+#include "base/units.hpp"
+#include "base/value.hpp"
 
 namespace rankcast {
 

@@ -6,7 +6,7 @@ if(NOT Python_SOABI MATCHES "^cpython-[0-9]+t")  # a free-threaded Python has no
   target_compile_definitions(rankcast_python PRIVATE Py_LIMITED_API=0x030A0000)
   set_target_properties(rankcast_python PROPERTIES SUFFIX .abi3.so)
 endif()
-target_link_libraries(rankcast_python PRIVATE rankcast_api rankcast_warnings)
+target_link_libraries(rankcast_python PRIVATE rankcast_report rankcast_warnings)
 
 # The package can be imported from the build tree, with PYTHONPATH=build/python.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/rankcast)

@@ -12,14 +12,14 @@
 
 #include <Python.h>
 
-#include "api/compare.hpp"
-#include "api/inspect.hpp"
-#include "api/list.hpp"
-#include "api/plan.hpp"
-#include "api/plan_files.hpp"
-#include "api/simulate.hpp"
-#include "api/version.hpp"
-#include "model/error.hpp"
+#include "api/planning/compare.hpp"
+#include "api/planning/inspect.hpp"
+#include "api/planning/launch/plan_files.hpp"
+#include "api/planning/list.hpp"
+#include "api/planning/plan.hpp"
+#include "api/planning/simulate.hpp"
+#include "base/error.hpp"
+#include "base/version.hpp"
 
 namespace rankcast {
 namespace {

@@ -1,1 +1,1 @@
-rankcast_component(search USES model plan simulator)
+rankcast_component(search USES lowering simulator)

@@ -4,9 +4,9 @@
 #include <array>
 #include <vector>
 
-#include "model/machine.hpp"
-#include "plan/graph/layout.hpp"
-#include "plan/lowering/schedule.hpp"
+#include "lowering/graph/layout.hpp"
+#include "lowering/schedule.hpp"
+#include "machine/machine.hpp"
 #include "simulator/cost/cost_model.hpp"
 
 namespace rankcast::search {
@@ -27,7 +27,8 @@ Count passes_in_flight(const Scenario& job, Count stage, Count chunk) {
 }
 
 /// By chunk of `layout.stage`. A pass begins by receiving at least its rank's part of the residual stream.
-std::vector<PartFigures> chunk_figures(const Scenario& job, const PassFigures& figures, const graph::Layout& layout) {
+std::vector<PartFigures> chunk_figures(const Scenario& job, const PassFigures& figures,
+                                       const graph::RankLayout& layout) {
   if (job.pp == 1) return {figures.whole};
   const CostModel costs(*job.machine, job.gpus, job.runtime);
   const Placement placement(job, static_cast<Rank>(layout.stage * job.gpus / job.pp));
@@ -50,7 +51,7 @@ std::vector<PartFigures> chunk_figures(const Scenario& job, const PassFigures& f
   return chunks;
 }
 
-StageFigures stage_figures(const Scenario& job, const PassFigures& figures, const graph::Layout& layout) {
+StageFigures stage_figures(const Scenario& job, const PassFigures& figures, const graph::RankLayout& layout) {
   const std::vector<PartFigures> chunks = chunk_figures(job, figures, layout);
   StageFigures stage{.first_chunk = chunks.front(), .activations = layout.stage == job.pp - 1 ? figures.head_peak : 0};
   for (Count chunk = 0; chunk < job.vpp; ++chunk) {
@@ -66,7 +67,7 @@ class BarePipeline {
  public:
   BarePipeline(const Scenario& job, const PassFigures& figures)
       : job_(job), runs_(job.pp * job.vpp), ends_(2 * runs_ * job.grad_accum, kNotYet) {
-    graph::Layout layout(job, Placement(job, 0));
+    graph::RankLayout layout(job, Placement(job, 0));
     for (layout.stage = 0; layout.stage < job.pp; ++layout.stage) {
       stages_.push_back({chunk_figures(job, figures, layout), schedule_step(job, static_cast<Rank>(layout.stage))});
     }
@@ -234,7 +235,7 @@ class PolicyFloor {
 
 Bounds bounds_of(const Scenario& scenario, const PassFigures& figures) {
   const PolicyFloor policy(scenario);
-  graph::Layout layout(scenario, Placement(scenario, 0));
+  graph::RankLayout layout(scenario, Placement(scenario, 0));
   Bounds bounds;
   Nanoseconds outside = 0;  // before a stage's first pass and after its last
   for (layout.stage = 0; layout.stage < scenario.pp; ++layout.stage) {

@@ -5,9 +5,9 @@
 
 #include <fmt/core.h>
 
+#include "base/error.hpp"
+#include "base/quantity.hpp"
 #include "model/deepspeed/fields.hpp"
-#include "model/error.hpp"
-#include "model/quantity.hpp"
 #include "model/resolution/fields.hpp"
 
 namespace rankcast::search {

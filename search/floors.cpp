@@ -8,8 +8,8 @@
 
 #include <fmt/core.h>
 
+#include "base/parallel.hpp"
 #include "search/bounds.hpp"
-#include "simulator/parallel.hpp"
 
 namespace rankcast::search {
 namespace {

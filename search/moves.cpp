@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "model/machine.hpp"
+#include "machine/machine.hpp"
 #include "search/changes.hpp"
 #include "search/sizes.hpp"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "model/machine.hpp"
-#include "plan/graph/model_graph.hpp"
+#include "lowering/graph/model_graph.hpp"
+#include "machine/machine.hpp"
 #include "simulator/timing/script.hpp"
 
 namespace rankcast::search {
@@ -38,9 +38,9 @@ class PassReader {
     assign_parts();
     add_weights();
     add_times();
-    walk_memory(0, chunk.forward.marks);
+    walk_memory(0, chunk.forward.hook_points);
     for (const LiveBuffer& buffer : live_) parts_[buffer.part].saved += buffer.bytes;
-    walk_memory(1, chunk.backward.marks);
+    walk_memory(1, chunk.backward.hook_points);
 
     figures_.before_layer.resize(1);
     for (std::size_t part = 0; part < parts_.size(); ++part) {
@@ -114,12 +114,12 @@ class PassReader {
     }
   }
 
-  void walk_memory(std::size_t block, const std::vector<Mark>& marks) {
+  void walk_memory(std::size_t block, const std::vector<HookPoint>& hook_points) {
     const std::vector<Op>& ops = program_.blocks[block].ops;
-    auto mark = marks.begin();
+    auto point = hook_points.begin();
     for (std::size_t position = 0; position < ops.size(); ++position) {
-      for (; mark != marks.end() && std::cmp_less_equal(mark->position, position); ++mark) {
-        if (mark->gradient) set_live(mark->gradient.buffer, {});
+      for (; point != hook_points.end() && std::cmp_less_equal(point->position, position); ++point) {
+        if (point->gradient) set_live(point->gradient.buffer, {});
       }
       const Op& op = ops[position];
       if (op.kind == OpKind::allocate && program_.buffers[op.subject].tier == Tier::device) {

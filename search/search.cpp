@@ -8,13 +8,13 @@
 
 #include <fmt/core.h>
 
-#include "plan/system_figures.hpp"
+#include "base/parallel.hpp"
+#include "base/system_figures.hpp"
 #include "search/bounds.hpp"
 #include "search/changes.hpp"
 #include "search/floors.hpp"
 #include "search/hazards.hpp"
 #include "search/sizes.hpp"
-#include "simulator/parallel.hpp"
 
 namespace rankcast::search {
 namespace {
@@ -55,7 +55,7 @@ class Searcher {
         threads_(options.threads > 0 ? options.threads : static_cast<std::size_t>(usable_cores())),
         floors_(candidates_.size()),
         cut_off_(options.longest_step) {
-    for (const Layout& layout : space.layouts()) sizes_.push_back(size_choices(space, layout.scenario));
+    for (const JobLayout& layout : space.layouts()) sizes_.push_back(size_choices(space, layout.scenario));
   }
 
   std::vector<Trial> best() {

@@ -6,8 +6,8 @@
 
 #include <fmt/core.h>
 
-#include "model/document.hpp"
-#include "model/machine.hpp"
+#include "base/document.hpp"
+#include "machine/machine.hpp"
 #include "model/scenario_names.hpp"
 #include "search/changes.hpp"
 #include "search/hazards.hpp"
@@ -352,7 +352,7 @@ void Space::note_refusal(const InputError& error) {
 }
 
 Value Space::changes_of(const Candidate& candidate) const {
-  const Layout& layout = layouts_[candidate.layout];
+  const JobLayout& layout = layouts_[candidate.layout];
   Value changes = layout.changes;
   changes["micro_batch"] = candidate.micro_batch;
   changes["grad_accum"] = global_batch_ / (layout.scenario.dp() * candidate.micro_batch);

@@ -8,14 +8,14 @@
 #include <string_view>
 #include <vector>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "model/resolve.hpp"
 
 namespace rankcast::search {
 
 /// A way to spread the job: its degrees of parallelism, stage, offload and shard groups. Plans of one layout do not
 /// really differ, so only the best of them is shown.
-struct Layout {
+struct JobLayout {
   Value changes;
   Scenario scenario;  // of its first candidate
 };
@@ -33,7 +33,7 @@ class Space {
   Space(ScenarioInputs inputs, const Value& pinned, std::vector<std::string> released = {});
 
   [[nodiscard]] const ScenarioInputs& inputs() const { return inputs_; }
-  [[nodiscard]] const std::vector<Layout>& layouts() const { return layouts_; }
+  [[nodiscard]] const std::vector<JobLayout>& layouts() const { return layouts_; }
   /// Those of a layout are adjacent, and the first of them needs the least memory.
   [[nodiscard]] const std::vector<Candidate>& candidates() const { return candidates_; }
   /// Why the first point of the grid that was refused is no candidate; there is one whenever the grid is empty.
@@ -81,7 +81,7 @@ class Space {
   Value fixed_;
   Framework framework_ = Framework::deepspeed;
   Count gpus_ = 1, gpus_per_node_ = 1, global_batch_ = 1;
-  std::vector<Layout> layouts_;
+  std::vector<JobLayout> layouts_;
   std::vector<Candidate> candidates_;
   std::optional<InputError::Details> refusal_;
   std::set<std::string_view> avoided_;

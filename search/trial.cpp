@@ -1,7 +1,7 @@
 #include "search/trial.hpp"
 
-#include "model/error.hpp"
-#include "plan/lower.hpp"
+#include "base/error.hpp"
+#include "lowering/lower.hpp"
 #include "search/changes.hpp"
 #include "simulator/simulate.hpp"
 

@@ -3,7 +3,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "plan/program.hpp"
+#include "program/program.hpp"
 #include "simulator/cost/cost_model.hpp"
 #include "simulator/simulate.hpp"
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "model/machine.hpp"
+#include "machine/machine.hpp"
 #include "simulator/prediction.hpp"
 
 namespace rankcast {

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "model/units.hpp"
+#include "base/units.hpp"
 
 namespace rankcast {
 
@@ -18,7 +18,7 @@ struct DelayedRelease {
 };
 
 /// The allocator went to the driver.
-struct DriverVisit {
+struct CudaMallocCall {
   Position position = 0;
   bool drains_device = false;  // a flush, which waits for every stream
   Count calls = 0;

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "plan/program.hpp"
-#include "plan/usage.hpp"
+#include "program/program.hpp"
+#include "program/usage.hpp"
 
 namespace rankcast {
 

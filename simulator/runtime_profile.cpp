@@ -5,9 +5,9 @@
 
 #include <fmt/core.h>
 
-#include "model/error.hpp"
-#include "model/quantity.hpp"
-#include "model/suggest.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/suggest.hpp"
 
 namespace rankcast {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <span>
 
-#include "model/embedded_file.hpp"
+#include "base/embedded_file.hpp"
+#include "base/value.hpp"
 #include "model/scenario.hpp"
-#include "model/value.hpp"
 
 namespace rankcast {
 

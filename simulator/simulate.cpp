@@ -48,24 +48,24 @@ bool have_equal_figures(const RankPrediction& one, const RankPrediction& other) 
 
 class Simulation {
  public:
-  Simulation(const Plan& plan, const Scenario& scenario, const SimulationOptions& options)
-      : plan_(plan),
+  Simulation(const ProgramSet& program_set, const Scenario& scenario, const SimulationOptions& options)
+      : program_set_(program_set),
         scenario_(scenario),
         options_(options),
-        costs_(*scenario.machine, std::ssize(plan.program_of_rank), scenario.runtime),
+        costs_(*scenario.machine, std::ssize(program_set.program_of_rank), scenario.runtime),
         rules_{options.interference ? scenario.machine->overlap : Overlap{1, 1},
                under_framework(
                    options.runtime ? *options.runtime : runtime_profile(scenario.runtime, scenario.machine->runtimes),
                    scenario.framework)},
-        meetings_(find_meetings(plan)) {
-    if (!options.recorded_counts.empty() && options.recorded_counts.size() != plan.programs.size()) {
+        communicators_(find_communicators(program_set)) {
+    if (!options.recorded_counts.empty() && options.recorded_counts.size() != program_set.programs.size()) {
       throw std::invalid_argument("recorded counts must be given for every program or for none");
     }
   }
 
   Prediction run() {
     write_scripts();
-    timing_ = time_step(scripts_, meetings_, rules_);
+    timing_ = time_step(scripts_, communicators_, rules_);
     JobMemory memory = find_memory();
     retime_with_stalls(memory);
     if (options_.timeline) draw_timeline();
@@ -89,9 +89,10 @@ class Simulation {
   void write_scripts() {
     const AioConfig& aio = scenario_.deepspeed.aio;
     const Prices prices{costs_, rules_.runtime, {aio.block_size, aio.queue_depth * aio.intra_op_parallelism}};
-    for (std::size_t program = 0; program < plan_.programs.size(); ++program) {
-      scripts_.push_back(write_script(plan_.programs[program], prices, record_of(program)));
-      scripts_.back().is_pacer = std::cmp_not_equal(plan_.program_of_rank[plan_.programs[program].rank], program);
+    for (std::size_t program = 0; program < program_set_.programs.size(); ++program) {
+      scripts_.push_back(write_script(program_set_.programs[program], prices, record_of(program)));
+      scripts_.back().is_pacer =
+          std::cmp_not_equal(program_set_.program_of_rank[program_set_.programs[program].rank], program);
     }
   }
 
@@ -101,16 +102,16 @@ class Simulation {
     for (std::size_t program = 0; program < scripts_.size(); ++program) {
       inputs.push_back({&record_of(program), timing_.ranks[program].releases, scripts_[program].nvme_written});
     }
-    return find_job_memory(plan_, scenario_, costs_, rules_.runtime, inputs);
+    return find_job_memory(program_set_, scenario_, costs_, rules_.runtime, inputs);
   }
 
   void retime_with_stalls(const JobMemory& memory) {
     for (const MemoryClass& members : memory.classes) {
-      if (!members.memory.visits_recur) continue;
+      if (!members.memory.cuda_mallocs_recur) continue;
       stalls_.resize(scripts_.size());
-      stalls_[members.program] = members.memory.visits;
+      stalls_[members.program] = members.memory.cuda_mallocs;
     }
-    if (!stalls_.empty()) timing_ = time_step(scripts_, meetings_, rules_, stalls_);
+    if (!stalls_.empty()) timing_ = time_step(scripts_, communicators_, rules_, stalls_);
   }
 
   /// Plays the step once more, now that its length says how finely it can be drawn.
@@ -118,12 +119,12 @@ class Simulation {
     rules_.keeps_activities = true;
     if (count_operations(timing_) > kMostSpans)
       rules_.grain = timing_.duration / kMostSpans * 2 * std::ssize(scripts_) + 1;
-    timing_ = time_step(scripts_, meetings_, rules_, stalls_);
-    spans_ = draw_spans(plan_, timing_);
+    timing_ = time_step(scripts_, communicators_, rules_, stalls_);
+    spans_ = draw_spans(program_set_, timing_);
   }
 
   void add_ranks(std::vector<RankPrediction>& entries, MemoryClass& members) const {
-    const Program& program = plan_.programs[members.program];
+    const Program& program = program_set_.programs[members.program];
     const RankMemory& memory = members.memory;
     const RankTiming& timing = timing_.ranks[members.program];
     RankPrediction rank{.simulated_rank = members.simulated_rank,
@@ -163,7 +164,7 @@ class Simulation {
           "The timeline has merged the step's {} operations into {} spans, by joining short neighbours on a stream.",
           count_operations(timing_), timing_.activities.size()));
     }
-    for (const Program& program : plan_.programs) {
+    for (const Program& program : program_set_.programs) {
       for (std::string& warning : costs_.extrapolations(program)) {
         if (std::ranges::find(warnings, warning) == warnings.end()) warnings.push_back(std::move(warning));
       }
@@ -171,23 +172,23 @@ class Simulation {
     return warnings;
   }
 
-  const Plan& plan_;
+  const ProgramSet& program_set_;
   const Scenario& scenario_;
   const SimulationOptions& options_;
   CostModel costs_;
   StepRules rules_;
-  Meetings meetings_;
+  Communicators communicators_;
   RecordedCounts no_record_;
-  std::vector<Script> scripts_;                   // by program
-  std::vector<std::vector<DriverVisit>> stalls_;  // by program, or none
+  std::vector<Script> scripts_;                      // by program
+  std::vector<std::vector<CudaMallocCall>> stalls_;  // by program, or none
   StepTiming timing_;
   std::vector<std::vector<Span>> spans_;
 };
 
 }  // namespace
 
-Prediction simulate(const Plan& plan, const Scenario& scenario, const SimulationOptions& options) {
-  return Simulation(plan, scenario, options).run();
+Prediction simulate(const ProgramSet& program_set, const Scenario& scenario, const SimulationOptions& options) {
+  return Simulation(program_set, scenario, options).run();
 }
 
 }  // namespace rankcast

@@ -1,11 +1,11 @@
-// Prices a plan on a machine. docs/simulator.md describes the model.
+// Prices a program on a machine. docs/simulator.md describes the model.
 #pragma once
 
 #include <optional>
 #include <vector>
 
 #include "model/scenario.hpp"
-#include "plan/program.hpp"
+#include "program/program.hpp"
 #include "simulator/prediction.hpp"
 #include "simulator/runtime_profile.hpp"
 
@@ -17,12 +17,12 @@ using RecordedCounts = std::vector<std::vector<Count>>;
 struct SimulationOptions {
   bool timeline = false;
   bool interference = true;                     // overlapping communication and compute slow each other
-  std::vector<RecordedCounts> recorded_counts;  // by program; empty: the plan's expectations
+  std::vector<RecordedCounts> recorded_counts;  // by program; empty: the program's expectations
   std::optional<RuntimeProfile> runtime;        // in place of the built-in profile and the machine's changes to it
 };
 
-/// Reads only the machine, runtime, framework, allocator and `aio` settings of `scenario`. The plan must pass
-/// check_plan. Safe to call from several threads at once.
-Prediction simulate(const Plan& plan, const Scenario& scenario, const SimulationOptions& options = {});
+/// Reads only the machine, runtime, framework, allocator and `aio` settings of `scenario`. The program must pass
+/// check_programs. Safe to call from several threads at once.
+Prediction simulate(const ProgramSet& program_set, const Scenario& scenario, const SimulationOptions& options = {});
 
 }  // namespace rankcast

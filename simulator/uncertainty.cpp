@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "model/machine.hpp"
-#include "model/machine_doubts.hpp"
+#include "machine/doubts.hpp"
+#include "machine/machine.hpp"
 #include "simulator/fullness.hpp"
 #include "simulator/runtime_profile.hpp"
 
@@ -16,7 +16,7 @@ namespace {
 constexpr double kUnmodelledTimeError = 0.2;
 constexpr double kSmallMemoryError = 0.05;
 
-/// What a figure that nobody measured adds. Datasheet rooflines miss the published products by about as much.
+/// What a figure that nobody measured adds. Datasheet rooflines miss the published matmuls by about as much.
 double weakness_of(const Machine& machine, std::string_view key) {
   const Basis basis = origin_of(machine, key).basis;
   const double unmeasured = basis == Basis::measured ? 0 : basis == Basis::derived ? 0.15 : 0.35;

@@ -8,9 +8,9 @@
 
 #include <fmt/core.h>
 
+#include "base/error.hpp"
+#include "base/quantity.hpp"
 #include "calibrate/import/import.hpp"
-#include "model/error.hpp"
-#include "model/quantity.hpp"
 
 namespace rankcast {
 namespace {

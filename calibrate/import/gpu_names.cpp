@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "base/suggest.hpp"
+#include "base/text.hpp"
 #include "calibrate/import/import.hpp"
-#include "model/suggest.hpp"
-#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -5,9 +5,9 @@
 
 #include <fmt/core.h>
 
+#include "base/quantity.hpp"
+#include "base/statistics.hpp"
 #include "calibrate/import/import.hpp"
-#include "calibrate/statistics.hpp"
-#include "model/quantity.hpp"
 
 namespace rankcast {
 namespace {

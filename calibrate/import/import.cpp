@@ -7,9 +7,9 @@
 
 #include <fmt/core.h>
 
-#include "model/error.hpp"
-#include "model/quantity.hpp"
-#include "model/text.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -7,10 +7,10 @@
 
 #include <fmt/core.h>
 
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/text.hpp"
 #include "calibrate/import/import.hpp"
-#include "model/error.hpp"
-#include "model/quantity.hpp"
-#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

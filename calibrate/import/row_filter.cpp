@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "model/error.hpp"
-#include "model/named.hpp"
-#include "model/quantity.hpp"
-#include "model/text.hpp"
+#include "base/error.hpp"
+#include "base/named.hpp"
+#include "base/quantity.hpp"
+#include "base/text.hpp"
 
 namespace rankcast {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/csv.hpp"
+#include "base/csv.hpp"
 
 namespace rankcast {
 

@@ -6,10 +6,10 @@
 
 #include <fmt/core.h>
 
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/text.hpp"
 #include "calibrate/import/import.hpp"
-#include "model/error.hpp"
-#include "model/quantity.hpp"
-#include "model/text.hpp"
 
 namespace rankcast {
 namespace {
@@ -70,9 +70,9 @@ class TableRow {
 // Each reader gives a sample without works for a row that no curve describes.
 
 Sample read_gemm_row(const TableRow& row) {
-  ProductWork work{row.number_or("batch", 1), row.size("m"), row.size("n"), row.size("k"), row.dtype()};
-  if (row.word("layout") == "nn") work.layout = kernel::Layout::a_b;
-  if (row.word("layout") == "nt") work.layout = kernel::Layout::at_b;
+  MatmulWork work{row.number_or("batch", 1), row.size("m"), row.size("n"), row.size("k"), row.dtype()};
+  if (row.word("layout") == "nn") work.layout = kernel::Transpose::a_b;
+  if (row.word("layout") == "nt") work.layout = kernel::Transpose::at_b;
   if (work.dtype == DType::fp32) work.output_bytes = 4;
   if (dtype_named(row.word("out_dtype")) == DType::fp32) work.output_bytes = 8;
   return {{KernelWork(work)}, row.seconds()};
@@ -110,22 +110,22 @@ Sample read_grouped_row(const TableRow& row) {
   const double rows = row.size("m_per_group");
   const double n = row.size("n");
   const double k = row.size("k");
-  const auto product = [&](double m, double columns, double depth, kernel::Layout layout, double output_bytes = 2) {
-    return Work(KernelWork(ProductWork{groups, m, columns, depth, row.dtype(), layout, output_bytes, true}));
+  const auto matmul = [&](double m, double columns, double depth, kernel::Transpose layout, double output_bytes = 2) {
+    return Work(KernelWork(MatmulWork{groups, m, columns, depth, row.dtype(), layout, output_bytes, true}));
   };
   const auto streamed = [&](StreamingKind kind, double width) {
     return Work(KernelWork(StreamingWork{kind, 2 * groups * rows * width, false}));
   };
-  using kernel::Layout;
+  using kernel::Transpose;
   if (row.word("kind") == "moe_ffn") {
-    return {{product(rows, 2 * n, k, Layout::a_bt), streamed(StreamingKind::gated, 3 * n),
-             product(rows, k, n, Layout::a_bt), streamed(StreamingKind::combine, k)},
+    return {{matmul(rows, 2 * n, k, Transpose::a_bt), streamed(StreamingKind::gated, 3 * n),
+             matmul(rows, k, n, Transpose::a_bt), streamed(StreamingKind::combine, k)},
             row.seconds()};
   }
   if (row.word("pass").find("bwd") != std::string::npos) return {};  // which of the two gradients is not known
-  if (row.word("pass") == "dgrad") return {{product(rows, k, n, Layout::a_b)}, row.seconds()};
-  if (row.word("pass") == "wgrad") return {{product(n, k, rows, Layout::at_b, 8)}, row.seconds()};
-  return {{product(rows, n, k, Layout::a_bt)}, row.seconds()};
+  if (row.word("pass") == "dgrad") return {{matmul(rows, k, n, Transpose::a_b)}, row.seconds()};
+  if (row.word("pass") == "wgrad") return {{matmul(n, k, rows, Transpose::at_b, 8)}, row.seconds()};
+  return {{matmul(rows, n, k, Transpose::a_bt)}, row.seconds()};
 }
 
 struct StreamingOperation {

@@ -1,14 +1,14 @@
-#include "api/calibrate.hpp"
+#include "api/measuring/calibrate.hpp"
 
 #include <fmt/core.h>
 
+#include "base/error.hpp"
+#include "base/text.hpp"
 #include "cli/arguments.hpp"
-#include "cli/output/format.hpp"
-#include "cli/output/progress.hpp"
-#include "cli/output/table.hpp"
+#include "cli/progress.hpp"
 #include "cli/worker_flags.hpp"
-#include "model/error.hpp"
-#include "model/text.hpp"
+#include "report/text/format.hpp"
+#include "report/text/table.hpp"
 
 namespace rankcast {
 namespace {

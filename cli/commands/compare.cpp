@@ -1,9 +1,9 @@
-#include "api/compare.hpp"
+#include "api/planning/compare.hpp"
 
 #include "cli/arguments.hpp"
-#include "cli/output/comparison_text.hpp"
-#include "cli/output/csv.hpp"
-#include "cli/output/output_kinds.hpp"
+#include "cli/output_kinds.hpp"
+#include "report/csv.hpp"
+#include "report/text/comparison_text.hpp"
 
 namespace rankcast {
 namespace {

@@ -1,12 +1,12 @@
 // The shells' scripts only pass the line to `rankcast completion --line`, so they never go out of date.
 #include <algorithm>
 
-#include "api/version.hpp"
+#include "base/text.hpp"
+#include "base/version.hpp"
 #include "cli/arguments.hpp"
 #include "cli/scenario_flags.hpp"
-#include "model/machine_profile.hpp"
+#include "machine/profile.hpp"
 #include "model/model_source.hpp"
-#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

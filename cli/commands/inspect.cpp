@@ -1,4 +1,4 @@
-#include "api/inspect.hpp"
+#include "api/planning/inspect.hpp"
 
 #include <algorithm>
 #include <map>
@@ -6,9 +6,9 @@
 #include <fmt/core.h>
 
 #include "cli/arguments.hpp"
-#include "cli/output/format.hpp"
-#include "cli/output/table.hpp"
-#include "model/machine.hpp"
+#include "machine/machine.hpp"
+#include "report/text/format.hpp"
+#include "report/text/table.hpp"
 
 namespace rankcast {
 namespace {

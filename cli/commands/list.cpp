@@ -1,10 +1,10 @@
-#include "api/list.hpp"
+#include "api/planning/list.hpp"
 
 #include <fmt/core.h>
 
 #include "cli/arguments.hpp"
-#include "cli/output/format.hpp"
-#include "cli/output/table.hpp"
+#include "report/text/format.hpp"
+#include "report/text/table.hpp"
 
 namespace rankcast {
 namespace {

@@ -1,18 +1,18 @@
-#include "api/plan.hpp"
+#include "api/planning/plan.hpp"
 
 #include <algorithm>
 #include <csignal>
 
 #include <fmt/core.h>
 
-#include "api/new_folder.hpp"
-#include "api/plan_files.hpp"
+#include "api/planning/launch/plan_files.hpp"
+#include "base/new_folder.hpp"
 #include "cli/arguments.hpp"
-#include "cli/output/csv.hpp"
-#include "cli/output/format.hpp"
-#include "cli/output/output_kinds.hpp"
-#include "cli/output/plan_text.hpp"
-#include "cli/output/progress.hpp"
+#include "cli/output_kinds.hpp"
+#include "cli/progress.hpp"
+#include "report/csv.hpp"
+#include "report/text/format.hpp"
+#include "report/text/plan_text.hpp"
 
 namespace rankcast {
 namespace {
@@ -36,7 +36,7 @@ class StopOnInterrupt {
   struct sigaction previous_{};
 };
 
-/// Those that api/plan.hpp takes under the same names.
+/// Those that api/planning/plan.hpp takes under the same names.
 std::vector<Option> search_flags() {
   using enum OptionKind;
   return {

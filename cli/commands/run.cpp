@@ -1,14 +1,14 @@
-#include "api/run.hpp"
+#include "api/measuring/run.hpp"
 
 #include <fmt/core.h>
 
-#include "cli/output/output_kinds.hpp"
-#include "cli/output/progress.hpp"
-#include "cli/output/run_text.hpp"
-#include "cli/output/trace.hpp"
+#include "cli/output_kinds.hpp"
+#include "cli/progress.hpp"
 #include "cli/worker_flags.hpp"
 #include "model/scenario_keys.hpp"
-#include "plan/launcher.hpp"
+#include "report/text/run_text.hpp"
+#include "report/trace.hpp"
+#include "worker/launcher.hpp"
 
 namespace rankcast {
 namespace {

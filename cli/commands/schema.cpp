@@ -1,11 +1,11 @@
-#include "api/schema.hpp"
+#include "api/planning/schema.hpp"
 
 #include <fmt/core.h>
 
+#include "base/error.hpp"
 #include "cli/arguments.hpp"
-#include "cli/output/format.hpp"
-#include "model/error.hpp"
 #include "model/scenario_keys.hpp"
+#include "report/text/format.hpp"
 
 namespace rankcast {
 namespace {

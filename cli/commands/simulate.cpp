@@ -1,14 +1,14 @@
-#include "api/simulate.hpp"
+#include "api/planning/simulate.hpp"
 
 #include <fmt/core.h>
 
-#include "api/advice.hpp"
+#include "api/planning/advice.hpp"
 #include "cli/arguments.hpp"
-#include "cli/html/timeline_data.hpp"
-#include "cli/output/output_kinds.hpp"
-#include "cli/output/plan_text.hpp"
-#include "cli/output/simulation_text.hpp"
-#include "cli/output/trace.hpp"
+#include "cli/output_kinds.hpp"
+#include "report/html/timeline_data.hpp"
+#include "report/text/plan_text.hpp"
+#include "report/text/simulation_text.hpp"
+#include "report/trace.hpp"
 
 namespace rankcast {
 namespace {

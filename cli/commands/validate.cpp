@@ -1,11 +1,11 @@
-#include "api/validate.hpp"
+#include "api/measuring/validate.hpp"
 
-#include "api/validate_suite.hpp"
-#include "cli/output/progress.hpp"
-#include "cli/output/validation_text.hpp"
+#include "api/measuring/validate_suite.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "cli/progress.hpp"
 #include "cli/worker_flags.hpp"
-#include "model/error.hpp"
-#include "model/quantity.hpp"
+#include "report/text/validation_text.hpp"
 
 namespace rankcast {
 namespace {

@@ -53,7 +53,7 @@ std::vector<Use> uses_of(const std::vector<ProbeOperand>& operands) {
 std::optional<Probe> companion_of(const Probe& probe) {
   Probe other = probe;
   if (probe.kind == ProbeKind::product_beside_collective) other.kind = ProbeKind::collective;
-  if (probe.kind == ProbeKind::collective_beside_product) other.kind = ProbeKind::product;
+  if (probe.kind == ProbeKind::collective_beside_product) other.kind = ProbeKind::matmul;
   return other.kind != probe.kind ? std::optional(other) : std::nullopt;
 }
 
@@ -131,7 +131,7 @@ ProbeTimer::Action ProbeTimer::collective_action(const Probe& probe) {
 ProbeTimer::Action ProbeTimer::copy_action(const Probe& probe) {
   for (const Tier tier : {probe.tier, Tier::device}) memory_.reserve(tier, Use::output, DType::uint8, probe.bytes);
   const bool up = probe.direction == Direction::forward;
-  const Stream stream = up ? Stream::upload : Stream::download;
+  const Stream stream = up ? Stream::host_to_device : Stream::device_to_host;
   return {stream, [=, this] {
             void* host = memory_.next(probe.tier, Use::output, DType::uint8, probe.bytes).data;
             void* device = memory_.next(Tier::device, Use::output, DType::uint8, probe.bytes).data;

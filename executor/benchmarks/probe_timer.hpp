@@ -10,7 +10,7 @@
 #include "executor/benchmarks/cold_memory.hpp"
 #include "executor/disk_file.hpp"
 #include "executor/job.hpp"
-#include "plan/probe.hpp"
+#include "worker/probe.hpp"
 
 namespace rankcast {
 

@@ -6,10 +6,10 @@
 #include <filesystem>
 #include <map>
 
+#include "base/error.hpp"
+#include "base/system_figures.hpp"
 #include "executor/benchmarks/probe_timer.hpp"
 #include "executor/disk_file.hpp"
-#include "model/error.hpp"
-#include "plan/system_figures.hpp"
 
 namespace rankcast {
 namespace {

@@ -10,7 +10,7 @@
 #include "executor/backend.hpp"
 #include "executor/benchmarks/stopping.hpp"
 #include "executor/job.hpp"
-#include "plan/probe.hpp"
+#include "worker/probe.hpp"
 
 namespace rankcast {
 

@@ -8,15 +8,15 @@
 #include <optional>
 #include <utility>
 
+#include "base/system_figures.hpp"
 #include "executor/cpu/communicator.hpp"
 #include "executor/cpu/openblas.hpp"
 #include "executor/cpu/thread_streams.hpp"
 #include "executor/job.hpp"
 #include "executor/kernels/host.hpp"
 #include "executor/page_pool.hpp"
-#include "plan/footprint.hpp"
-#include "plan/streams.hpp"
-#include "plan/system_figures.hpp"
+#include "program/streams.hpp"
+#include "worker/footprint.hpp"
 
 namespace rankcast {
 namespace {

@@ -9,7 +9,7 @@
 namespace rankcast {
 namespace {
 
-void multiply_fp32(const kernels::Product& p) {
+void multiply_fp32(const kernels::Gemm& p) {
   const auto narrow = [](Count size) { return static_cast<blasint>(size); };
   const auto floats = [](const kernels::Matrix& matrix) { return static_cast<float*>(matrix.values.data); };
   cblas_sgemm(CblasRowMajor, p.a.transposed ? CblasTrans : CblasNoTrans, p.b.transposed ? CblasTrans : CblasNoTrans,

@@ -4,7 +4,7 @@
 #include <condition_variable>
 #include <utility>
 
-#include "plan/streams.hpp"
+#include "program/streams.hpp"
 
 namespace rankcast {
 namespace {

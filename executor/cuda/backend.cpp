@@ -12,7 +12,7 @@
 #include "executor/cuda/gpu.hpp"
 #include "executor/cuda/memory.hpp"
 #include "executor/kernels/host.hpp"
-#include "plan/streams.hpp"
+#include "program/streams.hpp"
 
 namespace rankcast {
 namespace cuda {

@@ -4,8 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "base/error.hpp"
 #include "executor/cuda/status.hpp"
-#include "model/error.hpp"
 
 namespace rankcast::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/value.hpp"
 #include "executor/job.hpp"
-#include "model/value.hpp"
 
 namespace rankcast::cuda {
 

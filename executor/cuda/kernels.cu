@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kBlockThreads) rows_kernel(Body body) {
 
 class GpuDevice {
  public:
-  /// 128 MiB of scores make each product of a tile long beside its launch.
+  /// 128 MiB of scores make each matmul of a tile long beside its launch.
   static constexpr kernels::Tuning kTuning{
       .attention_queries = 512, .attention_scores = 1 << 25, .scanning_threads = 1024};
 
@@ -54,7 +54,7 @@ class GpuDevice {
     launch(rows_kernel<Body>, count, kernels::smaller<Count>(warps * kWarpThreads, kBlockThreads), body);
   }
 
-  void multiply(const kernels::Product& product) { queue_.multiply(product); }
+  void multiply(const kernels::Gemm& gemm) { queue_.multiply(gemm); }
   void* scratch(Bytes bytes) { return queue_.scratch(bytes); }
 
  private:

@@ -36,12 +36,12 @@ cublasHandle_t Queue::blas() {
 
 // cuBLAS is column-major, so it sees each row-major matrix transposed. It is asked for c^T = b^T a^T. The calls and the
 // math mode are PyTorch's (ATen/cuda/CUDABlas.cpp), so that cuBLAS picks the same kernels.
-void Queue::multiply(const kernels::Product& product) {
-  const kernels::Matrix &a = product.a, &b = product.b, &c = product.c;
-  const int m = blas_size(product.m), n = blas_size(product.n), k = blas_size(product.k);
+void Queue::multiply(const kernels::Gemm& gemm) {
+  const kernels::Matrix &a = gemm.a, &b = gemm.b, &c = gemm.c;
+  const int m = blas_size(gemm.m), n = blas_size(gemm.n), k = blas_size(gemm.k);
   const int lda = blas_size(a.row_stride), ldb = blas_size(b.row_stride), ldc = blas_size(c.row_stride);
-  const float alpha = 1, beta = product.accumulate ? 1 : 0;
-  if (product.batch == 1) {
+  const float alpha = 1, beta = gemm.accumulate ? 1 : 0;
+  if (gemm.batch == 1) {
     const cublasStatus_t status = cublasGemmEx(blas(), blas_operation(b), blas_operation(a), n, m, k,  //
                                                &alpha, b.values.data, blas_type(b), ldb,               //
                                                a.values.data, blas_type(a), lda,                       //
@@ -54,7 +54,7 @@ void Queue::multiply(const kernels::Product& product) {
                                  &alpha, b.values.data, blas_type(b), ldb, b.batch_stride,  //
                                  a.values.data, blas_type(a), lda, a.batch_stride,          //
                                  &beta, c.values.data, blas_type(c), ldc, c.batch_stride,   //
-                                 blas_size(product.batch), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+                                 blas_size(gemm.batch), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
   check(status, {"cublasGemmStridedBatchedEx", __FILE__, __LINE__});
 }
 

@@ -15,7 +15,7 @@ class Queue {
   ~Queue();
 
   [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
-  void multiply(const kernels::Product& product);
+  void multiply(const kernels::Gemm& gemm);
   /// Valid for this stream's work until the next call.
   void* scratch(Bytes bytes);
 

@@ -10,8 +10,8 @@
 
 namespace rankcast::kernels {
 
-/// A kernel's operands, by their place in plan/kernel.hpp. Asking for one that is absent, of the wrong type or smaller
-/// than `elements` throws std::invalid_argument, so that a wrong plan fails before it writes out of bounds.
+/// A kernel's operands, by their place in program/kernel.hpp. Asking for one that is absent, of the wrong type or
+/// smaller than `elements` throws std::invalid_argument, so that a wrong program fails before it writes out of bounds.
 class Arguments {
  public:
   explicit Arguments(const Launch& launch) : launch_(launch) {}

@@ -1,4 +1,4 @@
-// Attention as matrix products over tiles, so that its memory grows with the length and not with its square. A tile is
+// Attention as matmuls over tiles, so that its memory grows with the length and not with its square. A tile is
 // a run of queries, every key that one of them sees, and one query head for each of several key heads.
 #pragma once
 
@@ -45,17 +45,17 @@ struct AttentionTile {
   }
 
   /// scores = a of the queries times b of the keys
-  [[nodiscard]] Product pairs(Floats a, Floats b, Count dim, Floats scores) const {
+  [[nodiscard]] Gemm pairs(Floats a, Floats b, Count dim, Floats scores) const {
     Matrix across = of_keys(b, dim);
     across.transposed = true;
     return {queries, keys, dim, of_queries(a, dim), across, of_scores(scores), false, kv_heads};
   }
   /// out of the queries = scores times b of the keys
-  [[nodiscard]] Product over_keys(Floats scores, Floats b, Count dim, Floats out) const {
+  [[nodiscard]] Gemm over_keys(Floats scores, Floats b, Count dim, Floats out) const {
     return {queries, dim, keys, of_scores(scores), of_keys(b, dim), of_queries(out, dim), false, kv_heads};
   }
   /// sums of the keys += the transposed scores times b of the queries
-  [[nodiscard]] Product over_queries(Floats scores, Floats b, Count dim, Floats sums) const {
+  [[nodiscard]] Gemm over_queries(Floats scores, Floats b, Count dim, Floats sums) const {
     Matrix across = of_scores(scores);
     across.transposed = true;
     return {keys, dim, queries, across, of_queries(b, dim), of_key_sums(sums, dim), true, kv_heads};
@@ -133,7 +133,7 @@ void softmax_rows(Device& device, const AttentionTile& tile, const AttentionOper
   });
 }
 
-/// Products take factors of one type, so bf16 needs a second array beside each fp32 one; fp32 works in place.
+/// Matmuls take factors of one type, so bf16 needs a second array beside each fp32 one; fp32 works in place.
 struct ScoreArrays {
   Floats wide, factor;
 

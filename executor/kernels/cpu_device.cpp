@@ -5,39 +5,37 @@
 namespace rankcast::kernels {
 namespace {
 
-// Edges of the tiles in which a bf16 product is widened: 3.5 MiB for each thread.
+// Edges of the tiles in which a bf16 matmul is widened: 3.5 MiB for each thread.
 constexpr Count kTileRows = 512, kTileColumns = 1024, kTileDepth = 256;
 constexpr Count kLeastFlopsPerThread = 1 << 19;
 
-/// The matrix from element (row, column) on, as the product sees it.
+/// The matrix from element (row, column) on, as the matmul sees it.
 Matrix from_corner(Matrix matrix, Count row, Count column) {
   matrix.values =
       matrix.values + (matrix.transposed ? column * matrix.row_stride + row : row * matrix.row_stride + column);
   return matrix;
 }
 
-Product block_of(Product product, Count row, Count rows, Count column, Count columns) {
-  product.m = smaller(rows, product.m - row);
-  product.n = smaller(columns, product.n - column);
-  product.a = from_corner(product.a, row, 0);
-  product.b = from_corner(product.b, 0, column);
-  product.c = from_corner(product.c, row, column);
-  return product;
+Gemm block_of(Gemm gemm, Count row, Count rows, Count column, Count columns) {
+  gemm.m = smaller(rows, gemm.m - row);
+  gemm.n = smaller(columns, gemm.n - column);
+  gemm.a = from_corner(gemm.a, row, 0);
+  gemm.b = from_corner(gemm.b, 0, column);
+  gemm.c = from_corner(gemm.c, row, column);
+  return gemm;
 }
 
-Product item_of(Product product, Count index) {
-  for (Matrix* matrix : {&product.a, &product.b, &product.c})
-    matrix->values = matrix->values + index * matrix->batch_stride;
-  product.batch = 1;
-  return product;
+Gemm item_of(Gemm gemm, Count index) {
+  for (Matrix* matrix : {&gemm.a, &gemm.b, &gemm.c}) matrix->values = matrix->values + index * matrix->batch_stride;
+  gemm.batch = 1;
+  return gemm;
 }
 
 /// Halving the longer side makes each thread pack the smaller factor again, not the larger.
-Product share_of(const Product& product, Count part, Count parts) {
-  const Count size = round_up(ceil_div(larger(product.m, product.n), parts), 16);
-  if (part * size >= larger(product.m, product.n)) return {};
-  return product.m > product.n ? block_of(product, part * size, size, 0, product.n)
-                               : block_of(product, 0, product.m, part * size, size);
+Gemm share_of(const Gemm& gemm, Count part, Count parts) {
+  const Count size = round_up(ceil_div(larger(gemm.m, gemm.n), parts), 16);
+  if (part * size >= larger(gemm.m, gemm.n)) return {};
+  return gemm.m > gemm.n ? block_of(gemm, part * size, size, 0, gemm.n) : block_of(gemm, 0, gemm.m, part * size, size);
 }
 
 }  // namespace
@@ -76,18 +74,18 @@ void* CpuDevice::scratch(Bytes bytes) {
   return scratch_.data();
 }
 
-void CpuDevice::multiply(const Product& product) {
+void CpuDevice::multiply(const Gemm& gemm) {
   if (multiply_fp32_ == nullptr) throw std::invalid_argument("this backend has no matmul on the host");
-  const Count flops = 2 * product.batch * product.m * product.n * product.k;
+  const Count flops = 2 * gemm.batch * gemm.m * gemm.n * gemm.k;
   const auto parts = static_cast<int>(smaller<Count>(threads_, ceil_div(flops, kLeastFlopsPerThread)));
-  const Count shared_out = product.batch - product.batch % parts;
-  for (int part = 0; product.a.values.bf16 && part < parts; ++part) {
+  const Count shared_out = gemm.batch - gemm.batch % parts;
+  for (int part = 0; gemm.a.values.bf16 && part < parts; ++part) {
     staging_[part].resize(kTileRows * kTileDepth + kTileDepth * kTileColumns + kTileRows * kTileColumns);
   }
   in_parallel(parts, [&](int part) {
-    for (Count item = part; item < shared_out; item += parts) multiply_block(item_of(product, item), staging_[part]);
-    for (Count item = shared_out; item < product.batch; ++item) {
-      multiply_block(share_of(item_of(product, item), part, parts), staging_[part]);
+    for (Count item = part; item < shared_out; item += parts) multiply_block(item_of(gemm, item), staging_[part]);
+    for (Count item = shared_out; item < gemm.batch; ++item) {
+      multiply_block(share_of(item_of(gemm, item), part, parts), staging_[part]);
     }
   });
 }
@@ -104,11 +102,11 @@ void CpuDevice::convert(const Matrix& from, const Matrix& to, Count rows, Count 
   run_here(loop, 0, from.transposed ? columns : rows);
 }
 
-void CpuDevice::multiply_tile(const Product& tile, float* staging) const {
+void CpuDevice::multiply_tile(const Gemm& tile, float* staging) const {
   const auto staged = [&](const Matrix& matrix, Count rows, Count columns, Count offset) {
     return Matrix{{staging + offset}, matrix.transposed ? rows : columns, 0, matrix.transposed};
   };
-  Product wide = tile;
+  Gemm wide = tile;
   if (tile.c.values.bf16) wide.c = staged(tile.c, tile.m, tile.n, (kTileRows + kTileColumns) * kTileDepth);
   if (tile.c.values.bf16 && tile.accumulate) convert(tile.c, wide.c, tile.m, tile.n);
   for (Count depth = 0; depth < tile.k; depth += kTileDepth) {
@@ -123,7 +121,7 @@ void CpuDevice::multiply_tile(const Product& tile, float* staging) const {
   if (tile.c.values.bf16) convert(wide.c, tile.c, tile.m, tile.n);
 }
 
-void CpuDevice::multiply_block(const Product& block, std::vector<float>& staging) const {
+void CpuDevice::multiply_block(const Gemm& block, std::vector<float>& staging) const {
   if (block.m == 0) return;
   if (!block.a.values.bf16) return multiply_fp32_(block);
   for (Count row = 0; row < block.m; row += kTileRows) {

@@ -44,7 +44,7 @@ class CpuDevice {
     });
   }
 
-  void multiply(const Product& product);
+  void multiply(const Gemm& gemm);
   void* scratch(Bytes bytes);
 
  private:
@@ -76,8 +76,8 @@ class CpuDevice {
 
   static void in_parallel(int parts, const std::function<void(int)>& work);
   void convert(const Matrix& from, const Matrix& to, Count rows, Count columns) const;
-  void multiply_tile(const Product& tile, float* staging) const;
-  void multiply_block(const Product& block, std::vector<float>& staging) const;
+  void multiply_tile(const Gemm& tile, float* staging) const;
+  void multiply_block(const Gemm& block, std::vector<float>& staging) const;
 
   int threads_;
   HostMatmul multiply_fp32_;

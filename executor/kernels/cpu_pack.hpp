@@ -77,7 +77,7 @@ struct CpuPack {
     return same_bits<CpuPack>(lanes);
   }
 
-  /// 2^n e^r with |r| <= ln(2) / 2, to 3e-7 relative. Zero below kLeast, since denormals make products crawl.
+  /// 2^n e^r with |r| <= ln(2) / 2, to 3e-7 relative. Zero below kLeast, since denormals make matmuls crawl.
   friend CpuPack exponential(const CpuPack& x) {
     constexpr float kLeast = -80, kMost = 88;
     constexpr float kRounder = 0x1.8p23F;  // adding it leaves the nearest integer in the low bits

@@ -7,7 +7,7 @@
 //       team.each(n, f)              f(lanes) over n columns; a column always goes to the same thread
 //       team.sum(n, f), team.maximum(n, f)   of the packs that f(lanes) returns; every thread gets the result
 //       team.leads()                 true in one thread, which writes the row's scalars
-//   device.multiply(product)         see Product
+//   device.multiply(matmul)         see Gemm
 //   device.scratch(bytes)            memory that is the caller's until the next call of scratch
 //   Device::kTuning                  see Tuning
 //
@@ -23,7 +23,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "model/units.hpp"
+#include "base/units.hpp"
 
 #ifdef __CUDACC__
 #define RANKCAST_DEVICE __device__
@@ -118,7 +118,7 @@ struct Lanes {
   }
 };
 
-/// Row-major, as stored; `transposed` says that the product uses its transpose.
+/// Row-major, as stored; `transposed` says that the matmul uses its transpose.
 struct Matrix {
   Floats values;
   Count row_stride = 0;
@@ -128,7 +128,7 @@ struct Matrix {
 
 /// c[m, n] = a[m, k] b[k, n], or += with `accumulate`, `batch` times. No size is 0; a and b have one type, and c has
 /// that type or fp32; c is not transposed.
-struct Product {
+struct Gemm {
   Count m = 0, n = 0, k = 0;
   Matrix a, b, c;
   bool accumulate = false;

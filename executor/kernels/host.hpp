@@ -8,11 +8,11 @@ namespace rankcast {
 
 namespace kernels {
 class CpuDevice;
-struct Product;
+struct Gemm;
 }  // namespace kernels
 
 /// One fp32 matmul, on the calling thread.
-using HostMatmul = void (*)(const kernels::Product&);
+using HostMatmul = void (*)(const kernels::Gemm&);
 
 /// Runs kernels on host memory, before the call returns. It owns a few MiB of scratch memory, so each thread that
 /// launches needs its own. Results are the same on every run with the same number of threads.

@@ -9,19 +9,19 @@ namespace rankcast::kernels {
 
 template <class Device>
 void run(Device& device, const kernel::LogitStatistics& op, const Arguments& args) {
-  const kernel::VocabularySlice words = op.vocabulary;
-  const Count tokens = args.rows(0, words.width);
-  const Floats logits = args.floats(0, tokens * words.width), partial = args.floats(2, 3 * tokens);
+  const kernel::VocabularySlice vocabulary = op.vocabulary;
+  const Count tokens = args.rows(0, vocabulary.width);
+  const Floats logits = args.floats(0, tokens * vocabulary.width), partial = args.floats(2, 3 * tokens);
   const std::int32_t* labels = args.integers(1, tokens);
-  device.rows(tokens, words.valid, [=] RANKCAST_DEVICE(auto team, Count token) {
-    const Floats row = logits + token * words.width;
-    const float top = team.maximum(words.valid, [&](auto lanes) { return lanes.load(row); });
-    const float sum = team.sum(words.valid, [&](auto lanes) { return exponential(lanes.load(row) - top); });
+  device.rows(tokens, vocabulary.valid, [=] RANKCAST_DEVICE(auto team, Count token) {
+    const Floats row = logits + token * vocabulary.width;
+    const float top = team.maximum(vocabulary.valid, [&](auto lanes) { return lanes.load(row); });
+    const float sum = team.sum(vocabulary.valid, [&](auto lanes) { return exponential(lanes.load(row) - top); });
     if (!team.leads()) return;
-    const Count label = labels[token] - words.first_word;
+    const Count label = labels[token] - vocabulary.first_token;
     partial.set(3 * token, top);
     partial.set(3 * token + 1, sum);
-    partial.set(3 * token + 2, label >= 0 && label < words.valid ? row.get(label) : 0);
+    partial.set(3 * token + 2, label >= 0 && label < vocabulary.valid ? row.get(label) : 0);
   });
 }
 
@@ -48,16 +48,16 @@ void run(Device& device, const kernel::CrossEntropy& op, const Arguments& args) 
 
 template <class Device>
 void run(Device& device, const kernel::CrossEntropyGradient& op, const Arguments& args) {
-  const kernel::VocabularySlice words = op.vocabulary;
-  const Count tokens = args.rows(0, words.width);
-  const Floats logits = args.floats(0, tokens * words.width), log_sum_exp = args.floats(2, tokens);
-  const Floats d_logits = args.floats(3, tokens * words.width);
+  const kernel::VocabularySlice vocabulary = op.vocabulary;
+  const Count tokens = args.rows(0, vocabulary.width);
+  const Floats logits = args.floats(0, tokens * vocabulary.width), log_sum_exp = args.floats(2, tokens);
+  const Floats d_logits = args.floats(3, tokens * vocabulary.width);
   const std::int32_t* labels = args.integers(1, tokens);
-  device.packs(tokens, words.width, [=] RANKCAST_DEVICE(Count token, auto lanes) {
-    const Count label = labels[token] - words.first_word, live = labels[token] < 0 ? 0 : words.valid;
-    const auto softmax = exponential(lanes.load(logits + token * words.width) - log_sum_exp.get(token));
+  device.packs(tokens, vocabulary.width, [=] RANKCAST_DEVICE(Count token, auto lanes) {
+    const Count label = labels[token] - vocabulary.first_token, live = labels[token] < 0 ? 0 : vocabulary.valid;
+    const auto softmax = exponential(lanes.load(logits + token * vocabulary.width) - log_sum_exp.get(token));
     const auto gradient = (softmax - lanes.within(label, label + 1, 1, 0)) * op.scale;
-    lanes.store(d_logits + token * words.width, lanes.before(live, gradient, 0));
+    lanes.store(d_logits + token * vocabulary.width, lanes.before(live, gradient, 0));
   });
 }
 

@@ -17,12 +17,12 @@ double round_trip_error(Backend& backend, Tier tier) {
   const GuardedTensor source(backend, DType::fp32, values), target(backend, DType::fp32, Values(kElements));
   const OwnedTensor host(backend, tier, DType::fp32, kElements);
 
-  backend.copy(Stream::download, host.data, source.tensor().data, host.bytes());
-  backend.wait(Stream::disk_write, backend.record(Stream::download, Timing::off));
+  backend.copy(Stream::device_to_host, host.data, source.tensor().data, host.bytes());
+  backend.wait(Stream::disk_write, backend.record(Stream::device_to_host, Timing::off));
   backend.call(Stream::disk_write, [data = host.as<float>()] { std::reverse(data, data + kElements); });
-  backend.wait(Stream::upload, backend.record(Stream::disk_write, Timing::off));
-  backend.copy(Stream::upload, target.tensor().data, host.data, host.bytes());
-  backend.wait(Stream::compute, backend.record(Stream::upload, Timing::off));
+  backend.wait(Stream::host_to_device, backend.record(Stream::disk_write, Timing::off));
+  backend.copy(Stream::host_to_device, target.tensor().data, host.data, host.bytes());
+  backend.wait(Stream::compute, backend.record(Stream::host_to_device, Timing::off));
 
   std::ranges::reverse(values);
   return relative_error(target.read(), values);

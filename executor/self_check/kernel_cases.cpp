@@ -46,21 +46,21 @@ void add_inputs(CaseList& c, Size size) {
   c.add(size.with("backward"), Embed{kBackward, width, 1}, {ids, c.in(n), c.out(6 * width)});
 }
 
-void add_products(CaseList& c, Count m, Count n, Count k) {
+void add_matmuls(CaseList& c, Count m, Count n, Count k) {
   const auto named = [&](std::string_view detail) { return fmt::format("{} x {} x {}, {}", m, n, k, detail); };
   const Array none = CaseList::absent();
-  c.add(named("a_bt, bias"), Matmul{m, n, k, Layout::a_bt}, {c.in(m * k), c.in(k * n), c.in(n), c.out(m * n)});
-  c.add(named("a_b, batch"), Matmul{m, n, k, Layout::a_b, false, false, 3},
+  c.add(named("a_bt, bias"), Matmul{m, n, k, Transpose::a_bt}, {c.in(m * k), c.in(k * n), c.in(n), c.out(m * n)});
+  c.add(named("a_b, batch"), Matmul{m, n, k, Transpose::a_b, false, false, 3},
         {c.in(3 * m * k), c.in(3 * k * n), none, c.out(3 * m * n)});
-  c.add(named("at_b, added to fp32"), Matmul{m, n, k, Layout::at_b, true},
+  c.add(named("at_b, added to fp32"), Matmul{m, n, k, Transpose::at_b, true},
         {c.in(m * k), c.in(k * n), none, c.in_fp32(m * n)});
-  c.add(named("no depth"), Matmul{m, n, 0, Layout::at_b}, {c.in(0), c.in(0), none, c.out(m * n)});
+  c.add(named("no depth"), Matmul{m, n, 0, Transpose::at_b}, {c.in(0), c.in(0), none, c.out(m * n)});
   const std::vector<Count> rows{2, 0, m - 2};
-  c.add(named("a_bt"), GroupedMatmul{3, m, kNone, n, k, Layout::a_bt}, {c.in(m * k), c.in(3 * n * k), c.out(m * n)},
+  c.add(named("a_bt"), GroupedMatmul{3, m, kNone, n, k, Transpose::a_bt}, {c.in(m * k), c.in(3 * n * k), c.out(m * n)},
         rows);
-  c.add(named("a_b, added"), GroupedMatmul{3, m, kNone, n, k, Layout::a_b, true},
+  c.add(named("a_b, added"), GroupedMatmul{3, m, kNone, n, k, Transpose::a_b, true},
         {c.in(m * k), c.in(3 * n * k), c.in(m * n)}, rows);
-  c.add(named("at_b"), GroupedMatmul{3, m, kNone, n, k, Layout::at_b}, {c.in(m * n), c.in(m * k), c.out(3 * n * k)},
+  c.add(named("at_b"), GroupedMatmul{3, m, kNone, n, k, Transpose::at_b}, {c.in(m * n), c.in(m * k), c.out(3 * n * k)},
         rows);
 }
 
@@ -121,14 +121,14 @@ void add_attention(CaseList& c, Attend op) {
 
 void add_loss(CaseList& c, Size size) {
   const auto [tokens, width] = size;
-  const VocabularySlice words{width, width - 3, 2};
+  const VocabularySlice vocabulary{width, width - 3, 2};
   Array labels = c.random(DType::int32, tokens, 0, static_cast<double>(width + 2));
   labels.values[1] = -1;
   const Array logits = c.in(size.all());
-  c.add(size.with("a slice"), LogitStatistics{words}, {logits, labels, CaseList::out_fp32(3 * tokens)});
+  c.add(size.with("a slice"), LogitStatistics{vocabulary}, {logits, labels, CaseList::out_fp32(3 * tokens)});
   c.add(size.with("two parts"), CrossEntropy{0.125F},
         {c.random(DType::fp32, 6 * tokens, 1, 3), labels, CaseList::out_fp32(tokens), c.in_fp32(1)});
-  c.add(size.with("in place"), CrossEntropyGradient{words, 0.125F},
+  c.add(size.with("in place"), CrossEntropyGradient{vocabulary, 0.125F},
         {logits, labels, c.last_results()[2], c.out_over(0, size.all())});
 }
 
@@ -190,7 +190,7 @@ Attend attention(Count batch, Count length, Count heads, Count kv_heads, Count d
 /// No size is a multiple of a vector's.
 void add_small(CaseList& c) {
   add_by_rows(c, {7, 21});
-  add_products(c, 7, 13, 10);
+  add_matmuls(c, 7, 13, 10);
   add_rotary(c, 5, 20);
   add_attention(c, attention(2, 9, 4, 2, 12, 0));
   add_attention(c, attention(1, 11, 2, 1, 8, 4));
@@ -201,8 +201,8 @@ void add_small(CaseList& c) {
 void add_large(CaseList& c) {
   add_by_rows(c, {9, 4104});
   add_by_rows(c, {1100, 24});
-  add_products(c, 520, 24, 264);
-  add_products(c, 16, 2056, 40);
+  add_matmuls(c, 520, 24, 264);
+  add_matmuls(c, 16, 2056, 40);
   add_rotary(c, 64, 128);
   add_attention(c, attention(1, 1040, 2, 1, 8, 0));
   add_attention(c, attention(1, 300, 4, 2, 16, 70));

@@ -9,7 +9,7 @@
 namespace rankcast::checks {
 namespace {
 
-using kernel::Layout;
+using kernel::Transpose;
 
 void reference(const kernel::Opaque&, Operands&) { throw std::logic_error("an opaque kernel has no reference"); }
 
@@ -57,14 +57,14 @@ void reference(const kernel::StridedCopy& op, Operands& t) {
   }
 }
 
-void plain_product(const kernel::Matmul& op, const double* a, const double* b, double* c) {
+void plain_matmul(const kernel::Matmul& op, const double* a, const double* b, double* c) {
   const Count m = op.m.scale, n = op.n, k = op.k.scale;
   for (Count i = 0; i < m; ++i) {
     for (Count j = 0; j < n; ++j) {
       double sum = op.accumulate ? c[i * n + j] : 0;
       for (Count l = 0; l < k; ++l) {
-        sum +=
-            a[op.layout == Layout::at_b ? l * m + i : i * k + l] * b[op.layout == Layout::a_bt ? j * k + l : l * n + j];
+        sum += a[op.layout == Transpose::at_b ? l * m + i : i * k + l] *
+               b[op.layout == Transpose::a_bt ? j * k + l : l * n + j];
       }
       c[i * n + j] = sum;
     }
@@ -74,7 +74,7 @@ void plain_product(const kernel::Matmul& op, const double* a, const double* b, d
 void reference(const kernel::Matmul& op, Operands& t) {
   const Count m = op.m.scale, n = op.n, k = op.k.scale;
   for (Count i = 0; i < op.batch; ++i) {
-    plain_product(op, t[0].data() + i * m * k, t[1].data() + i * k * n, t[3].data() + i * m * n);
+    plain_matmul(op, t[0].data() + i * m * k, t[1].data() + i * k * n, t[3].data() + i * m * n);
   }
   for (std::size_t i = 0; !t[2].empty() && i < t[3].size(); ++i) t[3][i] += t[2][i % n];
 }
@@ -83,12 +83,12 @@ void reference(const kernel::GroupedMatmul& op, Operands& t, const KernelCase& e
   Count first = 0;
   for (Count group = 0; group < op.groups; ++group) {
     const Count rows = example.expert_rows[group], weights = group * op.n * op.k;
-    if (op.layout == Layout::at_b) {
-      plain_product({op.n, op.k, rows, op.layout, op.accumulate}, t[0].data() + first * op.n,
-                    t[1].data() + first * op.k, t[2].data() + weights);
+    if (op.layout == Transpose::at_b) {
+      plain_matmul({op.n, op.k, rows, op.layout, op.accumulate}, t[0].data() + first * op.n, t[1].data() + first * op.k,
+                   t[2].data() + weights);
     } else {
-      plain_product({rows, op.n, op.k, op.layout, op.accumulate}, t[0].data() + first * op.k, t[1].data() + weights,
-                    t[2].data() + first * op.n);
+      plain_matmul({rows, op.n, op.k, op.layout, op.accumulate}, t[0].data() + first * op.k, t[1].data() + weights,
+                   t[2].data() + first * op.n);
     }
     first += rows;
   }

@@ -1,4 +1,4 @@
-// The plain form of each kernel: loops in double precision, straight from plan/kernel.hpp.
+// The plain form of each kernel: loops in double precision, straight from program/kernel.hpp.
 #pragma once
 
 #include <span>

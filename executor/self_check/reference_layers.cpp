@@ -158,7 +158,7 @@ void reference(const kernel::GatedActivate& op, Operands& t) {
 void reference(const kernel::LogitStatistics& op, Operands& t) {
   for (Count token = 0; token < std::ssize(t[1]); ++token) {
     const auto logits = row_of(t[0], token, op.vocabulary.width).first(op.vocabulary.valid);
-    const Count label = static_cast<Count>(t[1][token]) - op.vocabulary.first_word;
+    const Count label = static_cast<Count>(t[1][token]) - op.vocabulary.first_token;
     t[2][3 * token] = std::ranges::max(logits);
     t[2][3 * token + 1] = std::exp(log_sum_exp(logits) - t[2][3 * token]);
     t[2][3 * token + 2] = label >= 0 && label < op.vocabulary.valid ? logits[label] : 0;
@@ -182,7 +182,7 @@ void reference(const kernel::CrossEntropyGradient& op, Operands& t) {
   for (Count i = 0; i < std::ssize(t[0]); ++i) {
     const Count token = i / op.vocabulary.width, column = i % op.vocabulary.width;
     const auto label = static_cast<Count>(t[1][token]);
-    const double one_hot = op.vocabulary.first_word + column == label ? 1 : 0;
+    const double one_hot = op.vocabulary.first_token + column == label ? 1 : 0;
     t[3][i] = label < 0 || column >= op.vocabulary.valid ? 0 : op.scale * (std::exp(t[0][i] - t[2][token]) - one_hot);
   }
 }

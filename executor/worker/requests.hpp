@@ -19,7 +19,7 @@ struct Worker {
   void announce(const Value& event) const;
 };
 
-/// {"scenario", "options"} -> {"measurement", "warnings"}, or on every rank {"shortage"} if any rank's plan does not
+/// {"scenario", "options"} -> {"measurement", "warnings"}, or on every rank {"shortage"} if any rank's program does not
 /// fit.
 Value serve_training(const Worker& worker, const Value& request);
 

@@ -4,9 +4,9 @@
 #include "executor/training.hpp"
 #include "executor/weights.hpp"
 #include "executor/worker/requests.hpp"
+#include "lowering/lower.hpp"
 #include "model/resolve.hpp"
-#include "plan/footprint.hpp"
-#include "plan/lower.hpp"
+#include "worker/footprint.hpp"
 
 namespace rankcast {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "plan/ids.hpp"
-#include "plan/worker_protocol.hpp"
+#include "program/ids.hpp"
+#include "worker/protocol.hpp"
 
 namespace rankcast {
 

@@ -10,13 +10,13 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/error.hpp"
+#include "base/system_figures.hpp"
+#include "base/text_file.hpp"
 #include "executor/self_check/self_check.hpp"
 #include "executor/worker.hpp"
 #include "executor/worker/requests.hpp"
-#include "model/error.hpp"
-#include "model/text_file.hpp"
-#include "plan/launcher.hpp"
-#include "plan/system_figures.hpp"
+#include "worker/launcher.hpp"
 
 namespace rankcast {
 namespace {

@@ -6,10 +6,10 @@
 
 #include <fmt/core.h>
 
-#include "model/document.hpp"
-#include "model/error.hpp"
-#include "model/quantity.hpp"
-#include "model/text.hpp"
+#include "base/document.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -6,10 +6,10 @@
 #include <string_view>
 #include <vector>
 
-#include "model/document.hpp"
-#include "model/dtype.hpp"
+#include "base/document.hpp"
+#include "base/dtype.hpp"
+#include "base/value.hpp"
 #include "model/unmodelled.hpp"
-#include "model/value.hpp"
 
 namespace rankcast {
 

@@ -4,11 +4,11 @@
 
 #include <fmt/core.h>
 
+#include "base/quantity.hpp"
+#include "base/suggest.hpp"
+#include "base/text.hpp"
 #include "model/deepspeed/document.hpp"
 #include "model/deepspeed/fields.hpp"
-#include "model/quantity.hpp"
-#include "model/suggest.hpp"
-#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

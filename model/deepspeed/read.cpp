@@ -5,10 +5,10 @@
 
 #include <fmt/core.h>
 
+#include "base/quantity.hpp"
+#include "base/text.hpp"
 #include "model/deepspeed/document.hpp"
 #include "model/deepspeed/fields.hpp"
-#include "model/quantity.hpp"
-#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

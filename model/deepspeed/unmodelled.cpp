@@ -4,9 +4,9 @@
 
 #include <fmt/core.h>
 
+#include "base/quantity.hpp"
+#include "base/text.hpp"
 #include "model/deepspeed/document.hpp"
-#include "model/quantity.hpp"
-#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

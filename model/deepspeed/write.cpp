@@ -3,13 +3,13 @@
 
 #include <fmt/core.h>
 
+#include "base/document.hpp"
+#include "base/quantity.hpp"
+#include "base/text.hpp"
 #include "model/deepspeed/fields.hpp"
 #include "model/deepspeed/read.hpp"
-#include "model/document.hpp"
-#include "model/quantity.hpp"
 #include "model/resolve.hpp"
 #include "model/scenario_names.hpp"
-#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

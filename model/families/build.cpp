@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "model/families/dimensions.hpp"
 #include "model/families/model_config.hpp"
 #include "model/families/registry.hpp"

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "base/value.hpp"
 #include "model/architecture.hpp"
 #include "model/families/family.hpp"
 #include "model/scenario.hpp"
-#include "model/value.hpp"
 
 namespace rankcast {
 

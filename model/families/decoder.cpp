@@ -4,10 +4,10 @@
 
 #include <fmt/core.h>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/text.hpp"
 #include "model/families/build.hpp"
-#include "model/quantity.hpp"
-#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "model/quantity.hpp"
+#include "base/quantity.hpp"
 
 namespace rankcast {
 namespace {

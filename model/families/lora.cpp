@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/text.hpp"
 #include "model/families/build.hpp"
 #include "model/families/registry.hpp"
-#include "model/quantity.hpp"
-#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

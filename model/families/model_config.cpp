@@ -4,9 +4,9 @@
 
 #include <fmt/core.h>
 
-#include "model/document.hpp"
-#include "model/error.hpp"
-#include "model/quantity.hpp"
+#include "base/document.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
 
 namespace rankcast {
 namespace {

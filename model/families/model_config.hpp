@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/value.hpp"
 #include "model/families/family.hpp"
-#include "model/value.hpp"
 
 namespace rankcast {
 

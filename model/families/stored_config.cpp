@@ -1,10 +1,10 @@
 // The part of a config.json that goes into reports. The rest may hold tokens and paths.
 #include <string_view>
 
-#include "model/document.hpp"
+#include "base/document.hpp"
+#include "base/text.hpp"
 #include "model/families/build.hpp"
 #include "model/families/model_config.hpp"
-#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "model/resolution/defaults.hpp"
 #include "model/scenario_keys.hpp"
 

@@ -3,10 +3,10 @@
 
 #include <fmt/core.h>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "machine/machine.hpp"
 #include "model/families/family.hpp"
-#include "model/machine.hpp"
-#include "model/quantity.hpp"
 #include "model/resolution/fields.hpp"
 #include "model/resolve.hpp"
 

@@ -6,11 +6,11 @@
 
 #include <fmt/core.h>
 
-#include "model/document.hpp"
+#include "base/document.hpp"
+#include "base/quantity.hpp"
+#include "base/text.hpp"
 #include "model/families/build.hpp"
 #include "model/families/model_config.hpp"
-#include "model/quantity.hpp"
-#include "model/text.hpp"
 
 namespace rankcast {
 namespace {

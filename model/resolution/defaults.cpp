@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
+#include "machine/machine.hpp"
 #include "model/families/family.hpp"
-#include "model/machine.hpp"
 #include "model/scenario.hpp"
 
 namespace rankcast {

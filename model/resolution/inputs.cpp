@@ -3,17 +3,17 @@
 #include <algorithm>
 #include <map>
 
+#include "base/document.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/text_file.hpp"
+#include "machine/machine.hpp"
 #include "model/deepspeed/read.hpp"
-#include "model/document.hpp"
-#include "model/error.hpp"
 #include "model/families/build.hpp"
-#include "model/machine.hpp"
 #include "model/model_source.hpp"
-#include "model/quantity.hpp"
 #include "model/resolution/checkpoint.hpp"
 #include "model/resolution/fields.hpp"
 #include "model/resolution/nodes.hpp"
-#include "model/text_file.hpp"
 #include "model/trainers/trainers.hpp"
 
 namespace rankcast {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "model/machine.hpp"
+#include "machine/machine.hpp"
 #include "model/resolution/settings.hpp"
 
 namespace rankcast {

@@ -4,9 +4,9 @@
 
 #include <fmt/core.h>
 
-#include "model/document.hpp"
-#include "model/machine.hpp"
-#include "model/quantity.hpp"
+#include "base/document.hpp"
+#include "base/quantity.hpp"
+#include "machine/machine.hpp"
 
 namespace rankcast {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <fmt/core.h>
 
-#include "model/error.hpp"
-#include "model/quantity.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/suggest.hpp"
+#include "base/text_file.hpp"
 #include "model/scenario_keys.hpp"
-#include "model/suggest.hpp"
-#include "model/text_file.hpp"
 
 namespace rankcast {
 namespace {

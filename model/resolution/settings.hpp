@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/value.hpp"
 #include "model/unmodelled.hpp"
-#include "model/value.hpp"
 
 namespace rankcast {
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "model/document.hpp"
+#include "base/document.hpp"
 #include "model/trainers/foreign_file.hpp"
 #include "model/trainers/fsdp.hpp"
 #include "model/trainers/trainers.hpp"

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "model/quantity.hpp"
+#include "base/quantity.hpp"
 #include "model/trainers/fsdp.hpp"
 #include "model/trainers/training_arguments.hpp"
 

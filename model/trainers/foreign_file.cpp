@@ -5,11 +5,11 @@
 
 #include <fmt/core.h>
 
-#include "model/document.hpp"
-#include "model/error.hpp"
-#include "model/quantity.hpp"
-#include "model/text.hpp"
-#include "model/text_file.hpp"
+#include "base/document.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/text.hpp"
+#include "base/text_file.hpp"
 
 namespace rankcast {
 namespace {

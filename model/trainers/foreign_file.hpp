@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/units.hpp"
 #include "model/resolution/settings.hpp"
-#include "model/units.hpp"
 
 namespace rankcast {
 

@@ -4,8 +4,8 @@
 
 #include <string>
 
+#include "base/units.hpp"
 #include "model/resolution/settings.hpp"
-#include "model/units.hpp"
 
 namespace rankcast {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "model/quantity.hpp"
+#include "base/quantity.hpp"
 #include "model/scenario_keys.hpp"
 #include "model/trainers/fsdp.hpp"
 

@@ -20,7 +20,7 @@ Partition = tuple[tuple[int, ...], ...]
 
 
 def partition_for(probe: Json, ranks: int, per_node: int) -> Partition:
-    """Every rank's group_of() in plan/probe.cpp; empty where the job has no such groups."""
+    """Every rank's group_of() in worker/probe.cpp; empty where the job has no such groups."""
     within, link = probe["scope"] == "node", probe["collective"] == "send"
     units = per_node if within else ranks // per_node
     taken = 2 if link else probe["group_size"] or units

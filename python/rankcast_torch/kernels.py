@@ -1,4 +1,4 @@
-"""PyTorch's kernels for the probes of plan/probe.cpp, on the operands that are listed there.
+"""PyTorch's kernels for the probes of worker/probe.cpp, on the operands that are listed there.
 
 Each function takes a probe and returns one call, bound to operands that no recent call has read.
 """

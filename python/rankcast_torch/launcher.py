@@ -1,4 +1,4 @@
-"""What torchrun, srun or mpirun has told this process. plan/launcher.cpp reads the same variables."""
+"""What torchrun, srun or mpirun has told this process. worker/launcher.cpp reads the same variables."""
 
 from __future__ import annotations
 

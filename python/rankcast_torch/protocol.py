@@ -1,4 +1,4 @@
-"""The worker's side of plan/worker_protocol.hpp."""
+"""The worker's side of worker/protocol.hpp."""
 
 from __future__ import annotations
 

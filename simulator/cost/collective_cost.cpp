@@ -149,7 +149,7 @@ class CollectiveRoute {
     time.work = std::sqrt(std::sqrt(local * local * local * local + remote * remote * remote * remote));
     time.on(machine_->device.is_cpu ? Resource::cores : Resource::gpu_link) = local;
     time.on(Resource::network) = remote;
-    if (pcie_) time.on(Resource::upload) = time.on(Resource::download) = local;
+    if (pcie_) time.on(Resource::host_to_device) = time.on(Resource::device_to_host) = local;
     return time;
   }
 

@@ -93,7 +93,7 @@ std::vector<std::string> CostModel::extrapolations(const Program& program) const
     CurveReach& reach = reaches[curve];
     reach = {std::max(reach.size, size), std::max(reach.ranks, ranks)};
   };
-  // Streaming is linear in the bytes, so only products, attention and collectives can be taken too far.
+  // Streaming is linear in the bytes, so only matmuls, attention and collectives can be taken too far.
   std::vector<bool> seen(program.kernels.size());
   for (const OpBlock& block : program.blocks) {
     for (const Op& op : block.ops) {

@@ -8,14 +8,14 @@
 #include <string>
 #include <vector>
 
-#include "model/machine.hpp"
-#include "plan/program.hpp"
+#include "machine/machine.hpp"
+#include "program/program.hpp"
 
 namespace rankcast {
 
 /// What operations of one rank compete for. Each stands for the rank's own part of the hardware: the other ranks of the
 /// node are taken to do the same at the same time, and that is already in the cost.
-enum class Resource : std::uint8_t { gpu_link, network, upload, download, host_memory, cores, nvme };
+enum class Resource : std::uint8_t { gpu_link, network, host_to_device, device_to_host, host_memory, cores, nvme };
 inline constexpr std::size_t kResourceCount = 7;
 
 struct Cost {

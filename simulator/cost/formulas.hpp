@@ -1,20 +1,20 @@
-// The cost formulas, over plain sizes. CostModel reduces a plan's operations to these sizes, and the calibrator fits a
-// Machine by evaluating the same formulas on the sizes that it measured.
+// The cost formulas, over plain sizes. CostModel reduces a program's operations to these sizes, and the calibrator fits
+// a Machine by evaluating the same formulas on the sizes that it measured.
 #pragma once
 
 #include <cstdint>
 #include <variant>
 
-#include "model/machine.hpp"
+#include "machine/machine.hpp"
 #include "simulator/cost/cost_model.hpp"
 
 namespace rankcast {
 
-/// `batch` products of m x k by k x n.
-struct ProductWork {
+/// `batch` matmuls of m x k by k x n.
+struct MatmulWork {
   double batch = 1, m = 0, n = 0, k = 0;
   DType dtype = DType::bf16;
-  kernel::Layout layout = kernel::Layout::a_bt;
+  kernel::Transpose layout = kernel::Transpose::a_bt;
   double output_bytes = 2;  // moved for each element of the result; an accumulation also reads it
   bool grouped = false;     // the batch is of experts, and their sizes are means
   bool native = false;
@@ -38,7 +38,7 @@ struct StreamingWork {
   bool native = false;  // rankcast's own kernel
 };
 
-using KernelWork = std::variant<ProductWork, AttentionWork, StreamingWork>;
+using KernelWork = std::variant<MatmulWork, AttentionWork, StreamingWork>;
 
 KernelWork work_of(const Kernel& kernel, std::span<const Operand> operands, const ExtentValues& extents,
                    Runtime runtime);

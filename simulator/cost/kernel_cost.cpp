@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "model/machine_profile.hpp"
+#include "machine/profile.hpp"
 #include "simulator/cost/formulas.hpp"
 
 namespace rankcast {
@@ -59,8 +59,8 @@ const StreamingCurve& streaming_curve(const Machine& machine, const StreamingWor
   return (work.native ? machine.native_streaming : machine.streaming)[static_cast<std::size_t>(work.kind)];
 }
 
-/// The FLOPs of a product, counted as if every multiprocessor ran at the rate of the largest tile all the while.
-double tiled_flops(const MatmulCurve& curve, const ProductWork& work, double multiprocessors) {
+/// The FLOPs of a matmul, counted as if every multiprocessor ran at the rate of the largest tile all the while.
+double tiled_flops(const MatmulCurve& curve, const MatmulWork& work, double multiprocessors) {
   double least = HUGE_VAL;
   for (const TileShape& tile : kTileShapes) {
     double tiles = work.batch * whole_units(work.m / tile.rows) * whole_units(work.n / tile.columns);
@@ -80,8 +80,8 @@ double tiled_flops(const MatmulCurve& curve, const ProductWork& work, double mul
 }
 
 /// Vector loads and tensor cores need every operand's rows to be aligned.
-double alignment_slowdown(const MatmulCurve& curve, const ProductWork& work) {
-  const double row_of_a = work.layout == kernel::Layout::at_b ? work.m : work.k;
+double alignment_slowdown(const MatmulCurve& curve, const MatmulWork& work) {
+  const double row_of_a = work.layout == kernel::Transpose::at_b ? work.m : work.k;
   const Bytes bits = (static_cast<Count>(row_of_a) | static_cast<Count>(work.n)) * size_of(work.dtype);
   if (bits % 4 != 0) return curve.odd_length;
   if (bits % 16 != 0) return curve.off_vector;
@@ -89,23 +89,23 @@ double alignment_slowdown(const MatmulCurve& curve, const ProductWork& work) {
   return spans_lines && bits % 128 != 0 ? curve.off_cache_line : 1;
 }
 
-double layout_slowdown(const MatmulCurve& curve, kernel::Layout layout) {
-  if (layout == kernel::Layout::a_bt) return 1;
-  return layout == kernel::Layout::a_b ? curve.input_gradient : curve.weight_gradient;
+double layout_slowdown(const MatmulCurve& curve, kernel::Transpose layout) {
+  if (layout == kernel::Transpose::a_bt) return 1;
+  return layout == kernel::Transpose::a_b ? curve.input_gradient : curve.weight_gradient;
 }
 
-double product_bytes(const ProductWork& work) {
+double matmul_bytes(const MatmulWork& work) {
   const auto input = static_cast<double>(size_of(work.dtype));
   return work.batch * ((work.m + work.n) * work.k * input + work.m * work.n * work.output_bytes);
 }
 
 /// A BLAS packs its inputs and passes over its output, at a cost that grows with the edges and not with the volume.
-double packed_flops(const MatmulCurve& curve, const ProductWork& work) {
+double packed_flops(const MatmulCurve& curve, const MatmulWork& work) {
   return work.flops() +
          2 * work.batch * (curve.tile_edge * (work.m + work.n) * work.k + curve.tile_depth * work.m * work.n);
 }
 
-Seconds kernel_seconds(const Machine& machine, const ProductWork& work) {
+Seconds kernel_seconds(const Machine& machine, const MatmulWork& work) {
   const Device& device = machine.device;
   const MatmulCurve& curve = matmul_curve(machine, work.dtype);
   const double rate = device.peak_flops(work.dtype) * curve.efficiency * curve.sustained;
@@ -114,7 +114,7 @@ Seconds kernel_seconds(const Machine& machine, const ProductWork& work) {
     time.work = packed_flops(curve, work) / rate;
   } else if (work.flops() > 0) {
     const double arithmetic = tiled_flops(curve, work, static_cast<double>(device.multiprocessors)) / rate;
-    const double memory = product_bytes(work) / (device.memory_gb_per_s * kGiga * curve.memory_efficiency);
+    const double memory = matmul_bytes(work) / (device.memory_gb_per_s * kGiga * curve.memory_efficiency);
     time.work = partly_overlapped(arithmetic * alignment_slowdown(curve, work), memory, curve.serial_share);
   }
   time.work *= layout_slowdown(curve, work.layout);
@@ -126,7 +126,7 @@ Seconds kernel_seconds(const Machine& machine, const ProductWork& work) {
   return time;
 }
 
-/// The head dimensions that the products of one score run over.
+/// The head dimensions that the matmuls of one score run over.
 double score_dims(Direction direction, double qk_dim, double value_dim) {
   return direction == Direction::forward ? qk_dim + value_dim : 3 * qk_dim + 2 * value_dim;
 }
@@ -150,7 +150,7 @@ Seconds kernel_seconds(const Machine& machine, const AttentionWork& work) {
   const AttentionCurve& curve = attention_curve(machine, work);
   const double reference_dims = score_dims(shape.direction, kReferenceHead, kReferenceHead);
   const double dims = (score_dims(shape) + curve.softmax_dims) * reference_dims / (reference_dims + curve.softmax_dims);
-  // FlashAttention-2 stays below the power limit. Tuned kernels lose about half as much to it as products do.
+  // FlashAttention-2 stays below the power limit. Tuned kernels lose about half as much to it as matmuls do.
   const bool limited = family_on(machine, work) == AttentionFamily::tuned;
   const double clock = limited ? std::sqrt(matmul_curve(machine, work.dtype).sustained) : 1;
   const double rate =
@@ -185,7 +185,7 @@ double parallel_share(const Machine& machine, const KernelWork& work) {
   if (const auto* streaming = std::get_if<StreamingWork>(&work)) {
     return streaming_curve(machine, *streaming).parallel;
   }
-  if (const auto* product = std::get_if<ProductWork>(&work)) return matmul_curve(machine, product->dtype).parallel;
+  if (const auto* matmul = std::get_if<MatmulWork>(&work)) return matmul_curve(machine, matmul->dtype).parallel;
   return attention_curve(machine, std::get<AttentionWork>(work)).parallel;
 }
 
@@ -231,10 +231,10 @@ Seconds host_seconds(const Machine& machine, const KernelWork& work, Count ranks
 }
 
 std::string curve_of(const KernelWork& work) {
-  if (const auto* product = std::get_if<ProductWork>(&work)) {
-    if (product->grouped) return product->native ? "native.grouped" : "grouped";
-    if (product->dtype == DType::fp8) return "matmul.fp8";
-    return size_of(product->dtype) >= 4 ? "matmul.fp32" : "matmul.16bit";
+  if (const auto* matmul = std::get_if<MatmulWork>(&work)) {
+    if (matmul->grouped) return matmul->native ? "native.grouped" : "grouped";
+    if (matmul->dtype == DType::fp8) return "matmul.fp8";
+    return size_of(matmul->dtype) >= 4 ? "matmul.fp32" : "matmul.16bit";
   }
   if (const auto* attention = std::get_if<AttentionWork>(&work)) {
     const bool forward = attention->shape.direction == Direction::forward;
@@ -245,7 +245,7 @@ std::string curve_of(const KernelWork& work) {
 }
 
 double size_of(const KernelWork& work) {
-  if (const auto* product = std::get_if<ProductWork>(&work)) return product->flops();
+  if (const auto* matmul = std::get_if<MatmulWork>(&work)) return matmul->flops();
   if (const auto* attention = std::get_if<AttentionWork>(&work)) return attention->flops();
   return std::get<StreamingWork>(work).bytes;
 }

@@ -39,7 +39,7 @@ Seconds host_link_seconds(const Machine& machine, const TransferWork& work) {
   const bool staged = work.from == Tier::pageable || work.to == Tier::pageable;
   const double staging = seconds_at(work.bytes, up ? link.pageable_upload_gb_per_s : link.pageable_download_gb_per_s);
   Seconds time{link.latency_us * kMicro, staged ? std::max(wire, staging) : wire};
-  time.on(up ? Resource::upload : Resource::download) = wire;
+  time.on(up ? Resource::host_to_device : Resource::device_to_host) = wire;
   time.on(Resource::host_memory) = std::min(time.work, host_memory_seconds(machine, work, staged ? 3 : 1));
   return time;
 }

@@ -1,4 +1,4 @@
-// From a plan's kernels and groups to the sizes that the formulas take.
+// From a program's kernels and groups to the sizes that the formulas take.
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
@@ -47,20 +47,19 @@ class WorkOfKernel {
   WorkOfKernel(std::span<const Operand> operands, const ExtentValues& extents, Runtime runtime)
       : operands_(operands), extents_(&extents), runtime_(runtime) {}
 
-  KernelWork operator()(const kernel::Matmul& product) const {
-    return ProductWork{
-        static_cast<double>(product.batch), sized(product.m), static_cast<double>(product.n),  sized(product.k),
-        input_dtype(product.fp8),           product.layout,   output_bytes(product.accumulate)};
+  KernelWork operator()(const kernel::Matmul& matmul) const {
+    return MatmulWork{
+        static_cast<double>(matmul.batch), sized(matmul.m), static_cast<double>(matmul.n),  sized(matmul.k),
+        input_dtype(matmul.fp8),           matmul.layout,   output_bytes(matmul.accumulate)};
   }
 
-  KernelWork operator()(const kernel::GroupedMatmul& product) const {
-    const double groups = busy_groups(product);
-    const double rows = sized(product.rows) / groups;
-    const auto n = static_cast<double>(product.n);
-    const auto k = static_cast<double>(product.k);
-    ProductWork work{groups, rows, n, k, input_dtype(product.fp8), product.layout, output_bytes(product.accumulate),
-                     true};
-    if (product.layout == kernel::Layout::at_b) {
+  KernelWork operator()(const kernel::GroupedMatmul& matmul) const {
+    const double groups = busy_groups(matmul);
+    const double rows = sized(matmul.rows) / groups;
+    const auto n = static_cast<double>(matmul.n);
+    const auto k = static_cast<double>(matmul.k);
+    MatmulWork work{groups, rows, n, k, input_dtype(matmul.fp8), matmul.layout, output_bytes(matmul.accumulate), true};
+    if (matmul.layout == kernel::Transpose::at_b) {
       work.m = n;
       work.n = k;
       work.k = rows;
@@ -138,11 +137,11 @@ class WorkOfKernel {
   }
 
   /// Experts that have rows. Without a record, every expert is taken to get one while rows last.
-  [[nodiscard]] double busy_groups(const kernel::GroupedMatmul& product) const {
+  [[nodiscard]] double busy_groups(const kernel::GroupedMatmul& matmul) const {
     const std::span<const Count> record =
-        extents_->record_of(product.rows.counts != kNone ? product.rows.counts : product.split);
-    if (record.empty()) return std::clamp(sized(product.rows), 1.0, static_cast<double>(product.groups));
-    const auto groups = static_cast<std::size_t>(product.groups);
+        extents_->record_of(matmul.rows.counts != kNone ? matmul.rows.counts : matmul.split);
+    if (record.empty()) return std::clamp(sized(matmul.rows), 1.0, static_cast<double>(matmul.groups));
+    const auto groups = static_cast<std::size_t>(matmul.groups);
     double busy = 0;
     for (std::size_t group = 0; group < groups; ++group) {
       Count rows = 0;
@@ -193,7 +192,7 @@ KernelWork work_of(const Kernel& kernel, std::span<const Operand> operands, cons
                    Runtime runtime) {
   KernelWork work = std::visit(WorkOfKernel(operands, extents, runtime), kernel);
   if (runtime != Runtime::native || std::holds_alternative<kernel::Opaque>(kernel)) return work;
-  if (auto* product = std::get_if<ProductWork>(&work)) product->native = true;
+  if (auto* matmul = std::get_if<MatmulWork>(&work)) matmul->native = true;
   if (auto* streaming = std::get_if<StreamingWork>(&work)) streaming->native = true;
   return work;
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "plan/streams.hpp"
+#include "program/streams.hpp"
 
 namespace rankcast {
 namespace {

@@ -16,7 +16,7 @@
 #include <vector>
 
 #include "model/scenario.hpp"
-#include "plan/program.hpp"
+#include "program/program.hpp"
 #include "simulator/memory/free_list.hpp"
 
 namespace rankcast {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "plan/instances.hpp"
+#include "program/instances.hpp"
 #include "simulator/extent_binding.hpp"
 
 namespace rankcast {
@@ -130,11 +130,11 @@ std::vector<MemorySample> sample_memory(const WalkedStep& step, std::span<const 
 
   const Nanoseconds grain = marks.back().time / static_cast<Nanoseconds>(most) + 1;
   auto mark = marks.begin();
-  auto visit = step.memory.visits.begin();
+  auto visit = step.memory.cuda_mallocs.begin();
   Bytes fullest = 0;
   replay.run([&](const OpBlock&, const Op&, Position position) {
     while (mark->position < position) ++mark;  // each block ends with a mark
-    for (; visit != step.memory.visits.end() && visit->position <= position; ++visit) reserved = visit->reserved;
+    for (; visit != step.memory.cuda_mallocs.end() && visit->position <= position; ++visit) reserved = visit->reserved;
     const MemorySample sample{mark->time, replay.by_category(), step.rules.caches ? reserved : replay.total()};
     const bool opens_share = samples.size() == 1 || sample.time / grain > samples.back().time / grain;
     if (opens_share) samples.emplace_back();

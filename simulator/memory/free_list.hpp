@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "model/units.hpp"
+#include "base/units.hpp"
 
 namespace rankcast {
 

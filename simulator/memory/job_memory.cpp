@@ -44,9 +44,9 @@ struct SharedTier {
 
 class JobMemoryFinder {
  public:
-  JobMemoryFinder(const Plan& plan, const Scenario& scenario, const CostModel& costs, const RuntimeProfile& runtime,
-                  std::span<const ProgramInput> inputs)
-      : plan_(plan),
+  JobMemoryFinder(const ProgramSet& program_set, const Scenario& scenario, const CostModel& costs,
+                  const RuntimeProfile& runtime, std::span<const ProgramInput> inputs)
+      : program_set_(program_set),
         costs_(costs),
         machine_(costs.machine()),
         inputs_(inputs),
@@ -80,19 +80,20 @@ class JobMemoryFinder {
   };
 
   void sort_ranks() {
-    std::vector<std::int32_t> class_of_program(plan_.programs.size(), kNone);
-    class_of_rank_.reserve(plan_.program_of_rank.size());
-    for (Rank rank = 0; rank < std::ssize(plan_.program_of_rank); ++rank) {
-      const std::int32_t program = plan_.program_of_rank[rank];
+    std::vector<std::int32_t> class_of_program(program_set_.programs.size(), kNone);
+    class_of_rank_.reserve(program_set_.program_of_rank.size());
+    for (Rank rank = 0; rank < std::ssize(program_set_.program_of_rank); ++rank) {
+      const std::int32_t program = program_set_.program_of_rank[rank];
       std::int32_t index = class_of_program[program];
       if (index == kNone) {
         index = static_cast<std::int32_t>(job_.classes.size());
         MemoryRules& rules = job_.classes.emplace_back(MemoryClass{program, {}, rules_, rank}).rules;
-        rules.is_rank_zero = rank == 0 && std::ranges::any_of(plan_.programs[program].buffers, &Buffer::rank_zero_only);
+        rules.is_rank_zero =
+            rank == 0 && std::ranges::any_of(program_set_.programs[program].buffers, &Buffer::rank_zero_only);
         if (!rules.is_rank_zero) class_of_program[program] = index;
       }
       job_.classes[index].ranks.push_back(rank);
-      if (rank == plan_.programs[program].rank) job_.classes[index].simulated_rank = rank;
+      if (rank == program_set_.programs[program].rank) job_.classes[index].simulated_rank = rank;
       class_of_rank_.push_back(index);
     }
   }
@@ -101,11 +102,11 @@ class JobMemoryFinder {
     MemoryRules rules = members.rules;
     rules.limits = limits;
     const ProgramInput& input = inputs_[members.program];
-    return walk_memory(plan_.programs[members.program], rules, input.releases, *input.record);
+    return walk_memory(program_set_.programs[members.program], rules, input.releases, *input.record);
   }
 
   void fill_device(MemoryClass& members) {
-    const Program& program = plan_.programs[members.program];
+    const Program& program = program_set_.programs[members.program];
     const PhaseBytes outside = bytes_outside_allocator(program, costs_);
     const Bytes capacity = machine_.device.memory_bytes();
     members.memory = walk(members, {.reserved = capacity - outside.back()});
@@ -176,7 +177,7 @@ class JobMemoryFinder {
     if (!first_ || moment(shortfall) < moment(*first_)) first_ = std::move(shortfall);
   }
 
-  const Plan& plan_;
+  const ProgramSet& program_set_;
   const CostModel& costs_;
   const Machine& machine_;
   std::span<const ProgramInput> inputs_;
@@ -189,9 +190,9 @@ class JobMemoryFinder {
 
 }  // namespace
 
-JobMemory find_job_memory(const Plan& plan, const Scenario& scenario, const CostModel& costs,
+JobMemory find_job_memory(const ProgramSet& program_set, const Scenario& scenario, const CostModel& costs,
                           const RuntimeProfile& runtime, std::span<const ProgramInput> inputs) {
-  return JobMemoryFinder(plan, scenario, costs, runtime, inputs).find();
+  return JobMemoryFinder(program_set, scenario, costs, runtime, inputs).find();
 }
 
 }  // namespace rankcast

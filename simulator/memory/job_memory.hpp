@@ -33,7 +33,7 @@ struct JobMemory {
 };
 
 /// `inputs` is by program.
-JobMemory find_job_memory(const Plan& plan, const Scenario& scenario, const CostModel& costs,
+JobMemory find_job_memory(const ProgramSet& program_set, const Scenario& scenario, const CostModel& costs,
                           const RuntimeProfile& runtime, std::span<const ProgramInput> inputs);
 
 }  // namespace rankcast

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "model/units.hpp"
+#include "base/units.hpp"
 
 namespace rankcast {
 

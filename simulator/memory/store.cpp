@@ -58,7 +58,8 @@ CachingAllocator::Handle TensorStore::take_block(Bytes bytes, Stream stream, Pos
 CachingAllocator::Handle TensorStore::ask_allocator(Bytes bytes, Stream stream, Position now) {
   const Bytes before = device_.reserved();
   const CachingAllocator::Handle block = device_.allocate(bytes, stream == Stream::host ? Stream::compute : stream);
-  if (device_.reserved() > before) visits_.push_back({now, false, 1, device_.reserved() - before, device_.reserved()});
+  if (device_.reserved() > before)
+    cuda_mallocs_.push_back({now, false, 1, device_.reserved() - before, device_.reserved()});
   return block;
 }
 
@@ -85,7 +86,7 @@ void TensorStore::empty_cache(Position now) {
   const Bytes reserved_before = device_.reserved();
   const Count calls_before = device_.driver_calls();
   device_.flush();
-  visits_.push_back(
+  cuda_mallocs_.push_back(
       {now, true, device_.driver_calls() - calls_before, reserved_before - device_.reserved(), device_.reserved()});
 }
 
@@ -100,7 +101,7 @@ void TensorStore::recycle_delayed(Position now) {
 
 void TensorStore::begin_phase() {
   recycle_delayed(kEndOfPhase);
-  visits_.clear();
+  cuda_mallocs_.clear();
   retries_ = 0;
   take_peaks();
 }
@@ -111,7 +112,7 @@ void TensorStore::skip(Position distance) {
 
 /// The used blocks fix the free ones as long as the driver has not been visited.
 std::uint64_t TensorStore::fingerprint(Position now) const {
-  std::uint64_t sum = tags_ + scatter(visits_.size() + scatter(pinned_.held()));
+  std::uint64_t sum = tags_ + scatter(cuda_mallocs_.size() + scatter(pinned_.held()));
   for (const Delayed& delayed : delayed_) sum += scatter(tag_of(delayed.tensor, delayed.reusable - now));
   return sum;
 }

@@ -53,7 +53,7 @@ class TensorStore {
   [[nodiscard]] const std::vector<Tensor>& tensors() const { return tensors_; }
   [[nodiscard]] Bytes live(Tier tier) const { return live_[static_cast<std::size_t>(tier)]; }
   [[nodiscard]] Bytes reserved() const { return rules_.caches ? device_.reserved() : live(Tier::device); }
-  [[nodiscard]] const std::vector<DriverVisit>& visits() const { return visits_; }
+  [[nodiscard]] const std::vector<CudaMallocCall>& cuda_mallocs() const { return cuda_mallocs_; }
   [[nodiscard]] Count retries() const { return retries_; }
 
  private:
@@ -80,7 +80,7 @@ class TensorStore {
   std::vector<Delayed> delayed_;  // the soonest last
   std::uint64_t tags_ = 0;
   Peaks peaks_;
-  std::vector<DriverVisit> visits_;
+  std::vector<CudaMallocCall> cuda_mallocs_;
   Count retries_ = 0;
 };
 

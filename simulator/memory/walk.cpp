@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "plan/instances.hpp"
+#include "program/instances.hpp"
 #include "simulator/extent_binding.hpp"
 #include "simulator/memory/store.hpp"
 
@@ -62,7 +62,7 @@ class MemoryWalk {
     for (const Phase phase : {Phase::load, Phase::start, Phase::first_step}) walk_phase(phase, {});
     walk_steady_step(releases, record);
     // The second step may flush once, as the cache adapts to the optimizer's state. The third shows what recurs.
-    if (memory_.visits_recur) walk_steady_step(releases, record);
+    if (memory_.cuda_mallocs_recur) walk_steady_step(releases, record);
     extents_ = ExtentBinding(program_);
     walk_phase(Phase::save, {});
     return std::move(memory_);
@@ -80,8 +80,8 @@ class MemoryWalk {
     });
     extents_ = ExtentBinding(program_, record);
     walk_phase(Phase::steady_step, releases);
-    memory_.visits = store_.visits();
-    memory_.visits_recur = std::ranges::any_of(memory_.visits, &DriverVisit::drains_device);
+    memory_.cuda_mallocs = store_.cuda_mallocs();
+    memory_.cuda_mallocs_recur = std::ranges::any_of(memory_.cuda_mallocs, &CudaMallocCall::drains_device);
     memory_.retries = store_.retries();
   }
 

@@ -40,8 +40,8 @@ struct RankMemory {
   // Of the steady step.
   std::vector<Bytes> resting;  // device bytes of each buffer instance at its start
   Bytes resting_reserved = 0;
-  std::vector<DriverVisit> visits;
-  bool visits_recur = false;  // it flushes the cache, so later steps go to the driver too
+  std::vector<CudaMallocCall> cuda_mallocs;
+  bool cuda_mallocs_recur = false;  // it flushes the cache, so later steps go to the driver too
   Count retries = 0;
 };
 

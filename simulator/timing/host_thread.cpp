@@ -5,7 +5,7 @@
 
 namespace rankcast {
 
-HostThread::HostThread(const Script& script, const StepRules& rules, std::span<const DriverVisit> stalls)
+HostThread::HostThread(const Script& script, const StepRules& rules, std::span<const CudaMallocCall> stalls)
     : script_(&script), stalls_(stalls), rules_(&rules), events_(script.event_count) {}
 
 void HostThread::run(RankStreams& streams) {
@@ -72,10 +72,10 @@ bool HostThread::issue(const Task& task, Position position, RankStreams& streams
 
 bool HostThread::serve_stalls(Position position, const RankStreams& streams) {
   for (; !stalls_.empty() && stalls_.front().position <= position; stalls_ = stalls_.subspan(1)) {
-    const DriverVisit& visit = stalls_.front();
-    if (visit.drains_device && !pass_all(device_streams(), streams)) return false;
-    clock_ += from_microseconds(rules_->runtime.driver_call_us * static_cast<double>(visit.calls) +
-                                rules_->runtime.driver_us_per_gib * static_cast<double>(visit.bytes) / kGiB);
+    const CudaMallocCall& stall = stalls_.front();
+    if (stall.drains_device && !pass_all(device_streams(), streams)) return false;
+    clock_ += from_microseconds(rules_->runtime.driver_call_us * static_cast<double>(stall.calls) +
+                                rules_->runtime.driver_us_per_gib * static_cast<double>(stall.bytes) / kGiB);
   }
   return true;
 }

@@ -11,7 +11,7 @@ namespace rankcast {
 
 class HostThread {
  public:
-  HostThread(const Script& script, const StepRules& rules, std::span<const DriverVisit> stalls);
+  HostThread(const Script& script, const StepRules& rules, std::span<const CudaMallocCall> stalls);
 
   [[nodiscard]] bool finished() const { return call_ == script_->calls.size(); }
   [[nodiscard]] bool can_run(const RankStreams& streams) const { return streams.reached(awaited_) && !finished(); }
@@ -35,7 +35,7 @@ class HostThread {
   void forget_past_marks(RankStreams& streams);
 
   const Script* script_;
-  std::span<const DriverVisit> stalls_;  // yet to come
+  std::span<const CudaMallocCall> stalls_;  // yet to come
   const StepRules* rules_;
 
   std::size_t call_ = 0, task_ = 0;

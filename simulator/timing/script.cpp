@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "plan/streams.hpp"
+#include "program/streams.hpp"
 #include "simulator/extent_binding.hpp"
 
 namespace rankcast {

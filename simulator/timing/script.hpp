@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "plan/usage.hpp"
+#include "program/usage.hpp"
 #include "simulator/simulate.hpp"
 #include "simulator/timing/sharing.hpp"
 

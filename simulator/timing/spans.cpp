@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "plan/streams.hpp"
+#include "program/streams.hpp"
 
 namespace rankcast {
 namespace {
@@ -19,13 +19,13 @@ std::vector<bool> mark_critical_path(const std::vector<Activity>& activities) {
 
 }  // namespace
 
-std::vector<std::vector<Span>> draw_spans(const Plan& plan, const StepTiming& timing) {
+std::vector<std::vector<Span>> draw_spans(const ProgramSet& program_set, const StepTiming& timing) {
   const std::vector<bool> critical = mark_critical_path(timing.activities);
-  std::vector<std::vector<Span>> spans(plan.programs.size());
+  std::vector<std::vector<Span>> spans(program_set.programs.size());
   for (std::size_t index = 0; index < timing.activities.size(); ++index) {
     const Activity& activity = timing.activities[index];
     const Op& op = *activity.task->op;
-    std::string name = describe_op(plan.programs[activity.program], op);
+    std::string name = describe_op(program_set.programs[activity.program], op);
     if (activity.tasks > 1) name += fmt::format(" and {} more", activity.tasks - 1);
     spans[activity.program].push_back(
         {op.stream, op.kind, std::move(name), activity.start, activity.end, critical[index], activity.tasks});

@@ -9,6 +9,6 @@
 namespace rankcast {
 
 /// By program, each in order of start. The critical path is the chain of causes behind the activity that ends last.
-std::vector<std::vector<Span>> draw_spans(const Plan& plan, const StepTiming& timing);
+std::vector<std::vector<Span>> draw_spans(const ProgramSet& program_set, const StepTiming& timing);
 
 }  // namespace rankcast

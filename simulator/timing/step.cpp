@@ -6,7 +6,7 @@
 #include <queue>
 #include <stdexcept>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "simulator/timing/host_thread.hpp"
 #include "simulator/timing/streams.hpp"
 
@@ -35,7 +35,7 @@ struct RankRun {
   }
 };
 
-/// The members that have arrived at a meeting's next collective.
+/// The members that have arrived at a communicator's next collective.
 struct Rendezvous {
   std::size_t expected = 0;
   std::vector<std::pair<std::size_t, Stream>> present;  // programs and their streams
@@ -45,18 +45,20 @@ struct Rendezvous {
 
 class StepClock {
  public:
-  StepClock(std::span<const Script> scripts, const Meetings& meetings, const StepRules& rules,
-            std::span<const std::vector<DriverVisit>> stalls)
-      : meetings_(meetings), rules_(rules) {
-    for (const std::vector<Party>& parties : meetings.parties) {
-      const auto members = std::ranges::count_if(parties, [](const Party& party) { return party.group != kNone; });
-      rendezvous_.push_back({.expected = static_cast<std::size_t>(members)});
+  StepClock(std::span<const Script> scripts, const Communicators& communicators, const StepRules& rules,
+            std::span<const std::vector<CudaMallocCall>> stalls)
+      : communicators_(communicators), rules_(rules) {
+    for (const std::vector<CommunicatorMember>& members : communicators.members) {
+      const auto callers =
+          std::ranges::count_if(members, [](const CommunicatorMember& member) { return member.group != kNone; });
+      rendezvous_.push_back({.expected = static_cast<std::size_t>(callers)});
     }
     ranks_.reserve(scripts.size());
     for (std::size_t program = 0; program < scripts.size(); ++program) {
       std::vector<bool> alone;
-      for (const MeetingId meeting : meetings.of_group[program]) alone.push_back(rendezvous_[meeting].expected == 1);
-      ranks_.push_back({{scripts[program], rules, stalls.empty() ? std::span<const DriverVisit>() : stalls[program]},
+      for (const CommunicatorId communicator : communicators.of_group[program])
+        alone.push_back(rendezvous_[communicator].expected == 1);
+      ranks_.push_back({{scripts[program], rules, stalls.empty() ? std::span<const CudaMallocCall>() : stalls[program]},
                         {static_cast<std::int32_t>(program), scripts[program].is_pacer, std::move(alone), rules,
                          timing_.activities}});
       agenda_.emplace(0, program);
@@ -98,35 +100,35 @@ class StepClock {
   }
 
   void arrive(std::size_t program, const Arrival& arrival) {
-    Rendezvous& meeting = rendezvous_[meetings_.of_group[program][arrival.task->subject]];
-    const bool first = meeting.present.empty();
-    if (first || arrival.time > meeting.last.time) meeting.last = arrival;
-    if (first || arrival.task->duration > meeting.slowest->duration) meeting.slowest = arrival.task;
-    meeting.present.emplace_back(program, arrival.task->stream);
-    if (meeting.present.size() < meeting.expected) return;
+    Rendezvous& communicator = rendezvous_[communicators_.of_group[program][arrival.task->subject]];
+    const bool first = communicator.present.empty();
+    if (first || arrival.time > communicator.last.time) communicator.last = arrival;
+    if (first || arrival.task->duration > communicator.slowest->duration) communicator.slowest = arrival.task;
+    communicator.present.emplace_back(program, arrival.task->stream);
+    if (communicator.present.size() < communicator.expected) return;
 
-    for (const auto& [member, stream] : meeting.present) {
+    for (const auto& [member, stream] : communicator.present) {
       RankStreams& streams = ranks_[member].streams;
       const Nanoseconds before = streams.next_event();
-      streams.admit(stream, meeting.last, *meeting.slowest);
+      streams.admit(stream, communicator.last, *communicator.slowest);
       if (member != program && streams.next_event() < before) agenda_.emplace(streams.next_event(), member);
     }
-    meeting.present.clear();
+    communicator.present.clear();
   }
 
-  const Meetings& meetings_;
+  const Communicators& communicators_;
   const StepRules& rules_;
   StepTiming timing_;
   std::vector<RankRun> ranks_;
-  std::vector<Rendezvous> rendezvous_;  // by meeting
+  std::vector<Rendezvous> rendezvous_;  // by communicator
   std::priority_queue<Appointment, std::vector<Appointment>, std::greater<>> agenda_;
 };
 
 }  // namespace
 
-StepTiming time_step(std::span<const Script> scripts, const Meetings& meetings, const StepRules& rules,
-                     std::span<const std::vector<DriverVisit>> stalls) {
-  return StepClock(scripts, meetings, rules, stalls).run();
+StepTiming time_step(std::span<const Script> scripts, const Communicators& communicators, const StepRules& rules,
+                     std::span<const std::vector<CudaMallocCall>> stalls) {
+  return StepClock(scripts, communicators, rules, stalls).run();
 }
 
 }  // namespace rankcast

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "plan/meetings.hpp"
+#include "program/communicators.hpp"
 #include "simulator/position.hpp"
 #include "simulator/timing/script.hpp"
 
@@ -53,7 +53,7 @@ struct StepTiming {
 
 /// `stalls` holds, for each program or for none, the visits to the driver that hold up its host. Throws
 /// std::logic_error on a deadlock.
-StepTiming time_step(std::span<const Script> scripts, const Meetings& meetings, const StepRules& rules,
-                     std::span<const std::vector<DriverVisit>> stalls = {});
+StepTiming time_step(std::span<const Script> scripts, const Communicators& communicators, const StepRules& rules,
+                     std::span<const std::vector<CudaMallocCall>> stalls = {});
 
 }  // namespace rankcast

@@ -5,7 +5,7 @@
 #include <limits>
 #include <vector>
 
-#include "plan/streams.hpp"
+#include "program/streams.hpp"
 #include "simulator/timing/step.hpp"
 
 namespace rankcast {

@@ -7,7 +7,7 @@
 #include "calibrate/measured.hpp"
 #include "calibrate/probe_list.hpp"
 #include "calibrate/profile.hpp"
-#include "model/machine_profile.hpp"
+#include "machine/profile.hpp"
 #include "support/catch.hpp"
 
 #ifdef RANKCAST_BENCHMARKS
@@ -44,8 +44,8 @@ class NoisyMachine {
   int taken_ = 0;
 };
 
-double large_product_seconds(const Machine& machine) {
-  return device_seconds(machine, ProductWork{1, 8192, 8192, 8192}, 1).work;
+double large_matmul_seconds(const Machine& machine) {
+  return device_seconds(machine, MatmulWork{1, 8192, 8192, 8192}, 1).work;
 }
 
 }  // namespace
@@ -58,7 +58,7 @@ TEST_CASE("a fit recovers the curve of products from noisy samples with outliers
   Machine machine = load_profile("h100-sxm");
   const std::vector<CurveFit> fits = fit_machine(machine, NoisyMachine(truth).measure(Part::matmul, {}));
 
-  CHECK(large_product_seconds(machine) == Approx(large_product_seconds(truth)).epsilon(0.04));
+  CHECK(large_matmul_seconds(machine) == Approx(large_matmul_seconds(truth)).epsilon(0.04));
   CHECK(machine.matmul_16bit.latency_us == Approx(9).epsilon(0.1));
   CHECK(machine.matmul_16bit.weight_gradient == Approx(1.3).epsilon(0.06));
   CHECK(fits.front().quality.median_error > 0.01);
@@ -144,10 +144,10 @@ TEST_CASE("kernels that cannot be run keep their ratio to those that can") {
 
   const AttentionWork flash{{Direction::backward, AttentionKind::flash, true, 2, 4096, 32, 8, 128, 128}};
   const auto ratio = [&](const Machine& each) {
-    return device_seconds(each, flash, 1).work / large_product_seconds(each);
+    return device_seconds(each, flash, 1).work / large_matmul_seconds(each);
   };
   CHECK(ratio(machine) == Approx(ratio(base)).epsilon(0.01));
-  CHECK(large_product_seconds(machine) > 1.8 * large_product_seconds(base));
+  CHECK(large_matmul_seconds(machine) > 1.8 * large_matmul_seconds(base));
   CHECK(origin_of(machine, "attention.flash2.backward.efficiency").basis == Basis::derived);
   CHECK(machine.grouped.slowdown == base.grouped.slowdown);
 }

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "calibrate/fit.hpp"
+#include "machine/profile.hpp"
 #include "model/helpers.hpp"
-#include "model/machine_profile.hpp"
 #include "support/catch.hpp"
 
 namespace rankcast {
@@ -222,7 +222,7 @@ TEST_CASE("a table's rows of a type without a curve are left out by name") {
   const ImportedLog findings =
       imported("m,n,k,dtype,time_us\n8,8,8,nvfp4,5\n8,8,8,int8,5\n8,8,8,Float32,5\n8,8,8,bf16,n/a\n");
   REQUIRE(findings.samples.size() == 1);
-  CHECK(std::get<ProductWork>(first_work<KernelWork>(findings)).dtype == DType::fp32);
+  CHECK(std::get<MatmulWork>(first_work<KernelWork>(findings)).dtype == DType::fp32);
   CHECK(mentions(findings.warnings, "dtype nvfp4"));
   CHECK(mentions(findings.warnings, "no time"));
 }
@@ -231,7 +231,7 @@ TEST_CASE("rows of a table are chosen by their cells") {
   const std::string table = "gpu,m,n,k,layout,time_us\nA,128,64,32,TN,5\nA,256,64,32,NT,6\nB,512,64,32,TN,-7\n";
   const ImportedLog findings = imported(table, {"gpu!=B|C,m>=200", "table=attention"});
   REQUIRE(findings.samples.size() == 1);
-  CHECK(std::get<ProductWork>(first_work<KernelWork>(findings)).layout == kernel::Layout::at_b);
+  CHECK(std::get<MatmulWork>(first_work<KernelWork>(findings)).layout == kernel::Transpose::at_b);
   check_refusal([&] { imported(table); }, "several GPUs");
   check_refusal([&] { imported(table, {"gpu=B"}); }, "some.log:4: time_us = -7");
   check_refusal([&] { imported(table, {"m>=many"}); }, "not a condition");

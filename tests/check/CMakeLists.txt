@@ -1,1 +1,1 @@
-rankcast_test(check rankcast_plan)
+rankcast_test(check rankcast_program)

@@ -1,8 +1,8 @@
-#include "plan/check.hpp"
+#include "program/check.hpp"
 
 #include <functional>
 
-#include "plan/meetings.hpp"
+#include "program/communicators.hpp"
 #include "support/catch.hpp"
 #include "support/sketch.hpp"
 
@@ -13,12 +13,12 @@ constexpr Group kPair{GroupRole::data, 0, 1, 2};
 
 /// All the faults, as one text, of ranks that do `step` in each steady step.
 std::string faults_of(const std::function<void(Sketch&)>& step, Rank ranks = 1) {
-  const Plan plan = sketch_plan(ranks, [&](Sketch& sketch) {
+  const ProgramSet program_set = sketch_plan(ranks, [&](Sketch& sketch) {
     step(sketch);
     sketch.close(Phase::steady_step);
   });
   std::string text;
-  for (const std::string& fault : check_plan(plan)) text += fault + "\n";
+  for (const std::string& fault : check_programs(program_set)) text += fault + "\n";
   return text;
 }
 
@@ -235,14 +235,14 @@ TEST_CASE("collectives in opposite orders deadlock if the host waits between the
 
 TEST_CASE("programs that stand for classes meet wherever their ranks do") {
   // Tensor groups {0, 1} and {2, 3}. Ranks 0 and 2 share a program, so all three programs meet.
-  Plan plan;
-  plan.program_of_rank = {0, 1, 0, 2};
+  ProgramSet program_set;
+  program_set.program_of_rank = {0, 1, 0, 2};
   for (const Rank rank : {0, 1, 3}) {
-    plan.programs.push_back({.rank = rank, .groups = {{GroupRole::tensor, rank / 2 * 2, 1, 2}}});
+    program_set.programs.push_back({.rank = rank, .groups = {{GroupRole::tensor, rank / 2 * 2, 1, 2}}});
   }
-  plan.programs[0].groups.push_back({GroupRole::data, 0, 2, 2});
-  const Meetings meetings = find_meetings(plan);
-  CHECK(meetings.parties == std::vector<std::vector<Party>>{{{0, 0}, {1, 0}, {2, 0}}, {{0, 1}}});
+  program_set.programs[0].groups.push_back({GroupRole::data, 0, 2, 2});
+  const Communicators communicators = find_communicators(program_set);
+  CHECK(communicators.members == std::vector<std::vector<CommunicatorMember>>{{{0, 0}, {1, 0}, {2, 0}}, {{0, 1}}});
 }
 
 }  // namespace

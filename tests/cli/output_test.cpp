@@ -1,7 +1,7 @@
-#include "cli/html/timeline_data.hpp"
-#include "cli/output/csv.hpp"
-#include "cli/output/format.hpp"
-#include "cli/output/table.hpp"
+#include "report/csv.hpp"
+#include "report/html/timeline_data.hpp"
+#include "report/text/format.hpp"
+#include "report/text/table.hpp"
 #include "support/catch.hpp"
 
 namespace rankcast {

@@ -1,1 +1,1 @@
-rankcast_test(cost rankcast_simulator)
+rankcast_test(cost rankcast_lowering rankcast_simulator)

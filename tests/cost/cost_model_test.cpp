@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "model/machine_profile.hpp"
+#include "machine/profile.hpp"
 #include "simulator/cost/formulas.hpp"
 #include "support/catch.hpp"
 
@@ -33,7 +33,7 @@ Operand tensor(Extent elements, Access access = Access::read, DType dtype = DTyp
 
 double seconds(const Cost& cost) { return to_seconds(cost.duration()); }
 
-double product_seconds(const Machine& machine, Count m, Count n, Count k) {
+double matmul_seconds(const Machine& machine, Count m, Count n, Count k) {
   const std::vector<Operand> operands{tensor(m * k), tensor(n * k), {}, tensor(m * n, Access::write)};
   return seconds(CostModel(machine, 1).kernel(kernel::Matmul{m, n, k}, operands));
 }
@@ -44,29 +44,29 @@ constexpr Bytes kGB = 1'000'000'000;
 
 TEST_CASE("a product of whole waves runs at the peak, and one more row costs a wave of the smallest tiles") {
   const Machine machine = ideal_machine();
-  const double whole = product_seconds(machine, 2560, 1280, 4096);
+  const double whole = matmul_seconds(machine, 2560, 1280, 4096);
   CHECK(whole == Approx(2.0 * 2560 * 1280 * 4096 / 100e12).epsilon(1e-4));
-  CHECK(product_seconds(machine, 2561, 1280, 4096) - whole == Approx(2.0 * 32 * 32 * 4096 / 1e12).epsilon(1e-3));
+  CHECK(matmul_seconds(machine, 2561, 1280, 4096) - whole == Approx(2.0 * 32 * 32 * 4096 / 1e12).epsilon(1e-3));
 }
 
 TEST_CASE("a thin product is bound by memory, and unaligned rows are slow") {
   const Machine machine = ideal_machine();
-  CHECK(product_seconds(machine, 1, 32000, 8192) == Approx(2.0 * 32000 * 8192 / 1000e9).epsilon(1e-3));
-  CHECK(product_seconds(machine, 2560, 1280, 4095) / product_seconds(machine, 2560, 1280, 4096) ==
+  CHECK(matmul_seconds(machine, 1, 32000, 8192) == Approx(2.0 * 32000 * 8192 / 1000e9).epsilon(1e-3));
+  CHECK(matmul_seconds(machine, 2560, 1280, 4095) / matmul_seconds(machine, 2560, 1280, 4096) ==
         Approx(3).epsilon(1e-3));
 }
 
 TEST_CASE("recorded counts replace the expected rows of a grouped product") {
   const Machine machine = ideal_machine();
   const Extent rows(1, 0);
-  const kernel::GroupedMatmul product{4, rows, kNone, 1280, 4096};
+  const kernel::GroupedMatmul matmul{4, rows, kNone, 1280, 4096};
   const std::vector<Operand> operands{tensor(rows * 4096), tensor(Count{4} * 1280 * 4096),
                                       tensor(rows * 1280, Access::write)};
   const std::vector<Counts> expected{{10240, 2560}};
   const std::vector<std::vector<Count>> recorded{{2560, 0, 2560, 0}};
   const CostModel model(machine, 1);
-  CHECK(seconds(model.kernel(product, operands, {expected, {}})) ==
-        Approx(2 * seconds(model.kernel(product, operands, {expected, recorded}))).epsilon(1e-4));
+  CHECK(seconds(model.kernel(matmul, operands, {expected, {}})) ==
+        Approx(2 * seconds(model.kernel(matmul, operands, {expected, recorded}))).epsilon(1e-4));
 }
 
 TEST_CASE("attention pays for the scores that the mask leaves") {
@@ -157,7 +157,7 @@ TEST_CASE("the ranks of a CPU device divide its cores") {
   Machine machine = load_profile("cpu");
   machine.host.cores = 4;
   machine.matmul_16bit.parallel = 0.8;
-  const auto work = [&](Count ranks) { return device_seconds(machine, ProductWork{1, 512, 512, 512}, ranks).work; };
+  const auto work = [&](Count ranks) { return device_seconds(machine, MatmulWork{1, 512, 512, 512}, ranks).work; };
   CHECK(work(1) / work(4) == Approx(0.4));
   CHECK(work(8) / work(4) == Approx(2));
 }

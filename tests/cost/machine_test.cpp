@@ -1,12 +1,12 @@
-#include "model/machine.hpp"
+#include "machine/machine.hpp"
 
 #include <filesystem>
 #include <string>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
+#include "machine/doubts.hpp"
+#include "machine/profile.hpp"
 #include "model/helpers.hpp"
-#include "model/machine_doubts.hpp"
-#include "model/machine_profile.hpp"
 #include "support/catch.hpp"
 
 namespace rankcast {

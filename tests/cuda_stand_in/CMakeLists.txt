@@ -18,7 +18,7 @@ add_executable(rankcast_stand_in_worker ${PROJECT_SOURCE_DIR}/executor/cuda/main
 target_link_libraries(rankcast_stand_in_worker PRIVATE rankcast_worker_main rankcast_cuda_stand_in)
 set_target_properties(rankcast_stand_in_worker PROPERTIES OUTPUT_NAME rankcast-worker-cuda RUNTIME_OUTPUT_DIRECTORY ${workers})
 
-rankcast_test(cuda_stand_in rankcast_cuda_stand_in rankcast_api)
+rankcast_test(cuda_stand_in rankcast_cuda_stand_in rankcast_measuring)
 add_dependencies(test_cuda_stand_in rankcast_stand_in_worker rankcast_workers)
 target_compile_definitions(test_cuda_stand_in PRIVATE RANKCAST_STAND_IN_WORKERS="${workers}"
                            RANKCAST_REAL_WORKERS="${PROJECT_BINARY_DIR}/libexec/rankcast")

@@ -5,7 +5,7 @@
 
 #include <unistd.h>
 
-#include "api/run.hpp"
+#include "api/measuring/run.hpp"
 #include "executor/job.hpp"
 #include "executor/self_check/self_check.hpp"
 #include "support/catch.hpp"

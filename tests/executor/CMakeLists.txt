@@ -2,7 +2,7 @@ if(NOT TARGET rankcast_cpu)
   return()
 endif()
 
-rankcast_test(executor rankcast_cpu rankcast_api)
+rankcast_test(executor rankcast_cpu rankcast_report)
 
 if(TARGET rankcast_mpi)
   add_subdirectory(proof)

@@ -11,16 +11,16 @@
 #include <fmt/core.h>
 #include <sys/resource.h>
 
-#include "api/worker_process.hpp"
+#include "base/document.hpp"
+#include "base/system_figures.hpp"
 #include "executor/cpu/cpu_backend.hpp"
 #include "executor/job.hpp"
 #include "executor/page_pool.hpp"
-#include "model/document.hpp"
+#include "lowering/lower.hpp"
 #include "model/resolve.hpp"
-#include "plan/lower.hpp"
-#include "plan/system_figures.hpp"
 #include "support/catch.hpp"
 #include "support/sketch.hpp"
+#include "worker/process.hpp"
 
 namespace rankcast {
 namespace {
@@ -73,7 +73,7 @@ Program descending_program(const Scenario& scenario, float rate) {
 
 std::vector<std::vector<Count>> routes_of(const Interpreter& interpreter) {
   std::vector<std::vector<Count>> routes;
-  for (const ExpertLoad& load : interpreter.last_step().expert_loads) routes.push_back(load.tokens);
+  for (const RoutedTokens& load : interpreter.last_step().expert_loads) routes.push_back(load.tokens);
   return routes;
 }
 

@@ -1,1 +1,1 @@
-rankcast_test(frameworks rankcast_simulator)
+rankcast_test(frameworks rankcast_lowering rankcast_simulator)

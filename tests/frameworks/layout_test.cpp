@@ -1,8 +1,8 @@
 #include <set>
 #include <string>
 
-#include "plan/lowering/schedule.hpp"
-#include "plan/placement.hpp"
+#include "lowering/placement.hpp"
+#include "lowering/schedule.hpp"
 #include "support/catch.hpp"
 
 namespace rankcast {

@@ -1,8 +1,8 @@
 #include <string>
 
+#include "lowering/lower.hpp"
 #include "model/resolve.hpp"
-#include "plan/check.hpp"
-#include "plan/lower.hpp"
+#include "program/check.hpp"
 #include "simulator/simulate.hpp"
 #include "support/catch.hpp"
 
@@ -24,9 +24,9 @@ Scenario small_llama(const std::string& keys) {
 
 Prediction predicted(const std::string& keys) {
   const Scenario scenario = small_llama(keys);
-  const Plan plan = lower(scenario);
-  for (const std::string& fault : check_plan(plan)) FAIL(fault);
-  return simulate(plan, scenario);
+  const ProgramSet program_set = lower(scenario);
+  for (const std::string& fault : check_programs(program_set)) FAIL(fault);
+  return simulate(program_set, scenario);
 }
 
 RankUsage usage_of(const std::string& keys) { return predicted(keys).ranks.front().usage; }

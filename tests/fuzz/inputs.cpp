@@ -4,13 +4,13 @@
 #include <cstdlib>
 #include <string>
 
-#include "model/csv.hpp"
+#include "base/csv.hpp"
+#include "base/document.hpp"
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/text_file.hpp"
 #include "model/deepspeed/read.hpp"
-#include "model/document.hpp"
-#include "model/error.hpp"
-#include "model/quantity.hpp"
 #include "model/resolve.hpp"
-#include "model/text_file.hpp"
 #include "model/trainers/trainers.hpp"
 
 namespace rankcast {

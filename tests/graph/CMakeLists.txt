@@ -1,1 +1,1 @@
-rankcast_test(graph rankcast_plan)
+rankcast_test(graph rankcast_lowering)

@@ -17,7 +17,7 @@ constexpr Count kLayersMacs = kTokens * kLayers * kLayerWeights;
 
 Count backward_macs(const std::string& keys) {
   const ModelGraph graph = traced(keys);
-  return product_macs(graph, graph.chunks[0].backward);
+  return matmul_macs(graph, graph.chunks[0].backward);
 }
 
 /// What one more layer adds to the bytes saved for the backward pass.
@@ -75,10 +75,10 @@ TEST_CASE("the loss sets the peak of a model with a large vocabulary") {
 
 TEST_CASE("the backward pass does twice the forward's products, and recomputation adds its own") {
   const ModelGraph graph = traced(R"("recompute": "none")");
-  CHECK(product_macs(graph, graph.chunks[0].forward) == kLayersMacs + kHeadMacs);
+  CHECK(matmul_macs(graph, graph.chunks[0].forward) == kLayersMacs + kHeadMacs);
   const Count plain = 2 * (kLayersMacs + kHeadMacs);
   const Count down_projections = kTokens * kLayers * kHidden * kWidth;
-  CHECK(product_macs(graph, graph.chunks[0].backward) == plain);
+  CHECK(matmul_macs(graph, graph.chunks[0].backward) == plain);
   CHECK(backward_macs(R"("recompute": "full")") == plain + kLayersMacs - down_projections);
   CHECK(backward_macs(R"("recompute": "full", "zero_stage": 3)") == plain + kLayersMacs);
   CHECK(backward_macs(R"("recompute": "full", "framework": "megatron")") == plain + kLayersMacs);
@@ -96,8 +96,8 @@ TEST_CASE("frozen weights have no gradient product and save no input") {
 
 TEST_CASE("DPO runs pairs through the model and a frozen reference") {
   const ModelGraph graph = traced(R"("objective": "dpo")");
-  CHECK(product_macs(graph, graph.chunks[0].forward) == 4 * (kLayersMacs + kHeadMacs));
-  CHECK(product_macs(graph, graph.chunks[0].backward) == 4 * (kLayersMacs + kHeadMacs));
+  CHECK(matmul_macs(graph, graph.chunks[0].forward) == 4 * (kLayersMacs + kHeadMacs));
+  CHECK(matmul_macs(graph, graph.chunks[0].backward) == 4 * (kLayersMacs + kHeadMacs));
   CHECK(2 * std::ranges::count(graph.parameters, true, &LocalParameter::reference) == std::ssize(graph.parameters));
   CHECK(std::ranges::none_of(traced(R"("objective": "dpo", "lora_rank": 2)").parameters, &LocalParameter::reference));
 }
@@ -139,13 +139,13 @@ TEST_CASE("the ranks' pieces cover every weight exactly once") {
   for (const Parameter& parameter : scenario.model->parameters) holders.emplace_back(parameter.elements());
   for (Rank rank = 0; rank < scenario.gpus; ++rank) {
     const Placement placement(scenario, rank);
-    for (const LocalParameter& piece : trace_model(scenario, placement).parameters) {
-      const bool is_copy = placement.index(piece.expert ? GroupRole::expert_data : GroupRole::data) > 0 ||
-                           (!piece.tensor_sharded && placement.index(GroupRole::tensor) > 0) ||
-                           (piece.tied_across_stages && placement.index(GroupRole::pipeline) > 0);
-      for (Count local = 0; local < piece.elements && !is_copy; ++local) {
-        const Count element = piece.init.slice.locate(local);
-        if (element < piece.init.slice.whole) ++holders[piece.source].at(element);
+    for (const LocalParameter& shard : trace_model(scenario, placement).parameters) {
+      const bool is_copy = placement.index(shard.expert ? GroupRole::expert_data : GroupRole::data) > 0 ||
+                           (!shard.tensor_sharded && placement.index(GroupRole::tensor) > 0) ||
+                           (shard.tied_across_stages && placement.index(GroupRole::pipeline) > 0);
+      for (Count local = 0; local < shard.elements && !is_copy; ++local) {
+        const Count element = shard.init.slice.locate(local);
+        if (element < shard.init.slice.whole) ++holders[shard.source].at(element);
       }
     }
   }

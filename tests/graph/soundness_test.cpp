@@ -4,10 +4,10 @@
 
 #include <fmt/core.h>
 
+#include "base/error.hpp"
 #include "graph/traced.hpp"
-#include "model/error.hpp"
-#include "plan/check.hpp"
-#include "plan/lower.hpp"
+#include "lowering/lower.hpp"
+#include "program/check.hpp"
 #include "support/catch.hpp"
 
 namespace rankcast::test {
@@ -16,18 +16,18 @@ namespace {
 void check_marks(const ModelGraph& graph, const Pass& pass, std::vector<int>& gradients) {
   std::vector<ModuleId> open;
   std::int32_t position = 0;
-  for (const Mark& mark : pass.marks) {
-    if (mark.position < position || mark.position > std::ssize(pass.ops)) FAIL("a mark is out of order");
-    position = mark.position;
-    if (mark.kind == Mark::Kind::gradient_ready) {
-      ++gradients[mark.parameter];
-      const LocalParameter& parameter = graph.parameters[mark.parameter];
+  for (const HookPoint& point : pass.hook_points) {
+    if (point.position < position || point.position > std::ssize(pass.ops)) FAIL("a mark is out of order");
+    position = point.position;
+    if (point.kind == HookPoint::Kind::gradient_ready) {
+      ++gradients[point.parameter];
+      const LocalParameter& parameter = graph.parameters[point.parameter];
       const Extent bytes = parameter.elements * size_of(parameter.dtype);
-      if (mark.gradient && graph.tables.buffers[mark.gradient.buffer].bytes != bytes) FAIL("a gradient is misshapen");
-    } else if (mark.kind == Mark::Kind::enter_forward || mark.kind == Mark::Kind::enter_backward) {
-      open.push_back(mark.module);
+      if (point.gradient && graph.tables.buffers[point.gradient.buffer].bytes != bytes) FAIL("a gradient is misshapen");
+    } else if (point.kind == HookPoint::Kind::enter_forward || point.kind == HookPoint::Kind::enter_backward) {
+      open.push_back(point.module);
     } else {
-      if (open.empty() || open.back() != mark.module) FAIL("marks do not nest");
+      if (open.empty() || open.back() != point.module) FAIL("marks do not nest");
       open.pop_back();
     }
   }
@@ -37,7 +37,7 @@ void check_marks(const ModelGraph& graph, const Pass& pass, std::vector<int>& gr
 void check_sound(const std::string& keys) {
   INFO(keys);
   const Scenario scenario = scenario_of(keys);
-  const std::vector<std::string> faults = check_plan(lower(scenario, RankDetail::distinct));
+  const std::vector<std::string> faults = check_programs(lower(scenario, RankDetail::distinct));
   CAPTURE(faults);
   CHECK(faults.empty());
 

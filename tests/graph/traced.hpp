@@ -5,8 +5,8 @@
 #include <string>
 #include <variant>
 
+#include "lowering/graph/model_graph.hpp"
 #include "model/resolve.hpp"
-#include "plan/graph/model_graph.hpp"
 
 namespace rankcast::test {
 
@@ -40,8 +40,8 @@ inline PassBytes bytes_of(const ModelGraph& graph, const Pass& pass, Tier tier =
 
 inline Bytes saved_bytes(const ModelGraph& graph) { return bytes_of(graph, graph.chunks[0].forward).kept; }
 
-/// Multiply-accumulates of the products with weights.
-inline Count product_macs(const ModelGraph& graph, const Pass& pass) {
+/// Multiply-accumulates of the matmuls with weights.
+inline Count matmul_macs(const ModelGraph& graph, const Pass& pass) {
   const Program& tables = graph.tables;
   Count macs = 0;
   for (const Op& op : pass.ops) {

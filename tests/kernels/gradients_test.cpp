@@ -56,9 +56,9 @@ struct Gradients : CaseList {
 };
 
 TEST_CASE_METHOD(Gradients, "a linear layer's gradients") {
-  const Forward f(Matmul{3, 4, 5, Layout::a_bt}, {in(15), in(20), in(4), out(12)}, 3);
-  f.check(0, host_run(Matmul{3, 5, 4, Layout::a_b}, {f.dy, f[1], absent(), out(15)})[3]);
-  f.check(1, host_run(Matmul{4, 5, 3, Layout::at_b}, {f.dy, f[0], absent(), out(20)})[3]);
+  const Forward f(Matmul{3, 4, 5, Transpose::a_bt}, {in(15), in(20), in(4), out(12)}, 3);
+  f.check(0, host_run(Matmul{3, 5, 4, Transpose::a_b}, {f.dy, f[1], absent(), out(15)})[3]);
+  f.check(1, host_run(Matmul{4, 5, 3, Transpose::at_b}, {f.dy, f[0], absent(), out(20)})[3]);
   f.check(2, host_run(ColumnSum{4}, {f.dy, out(4)})[1]);
 }
 
@@ -103,14 +103,14 @@ TEST_CASE_METHOD(Gradients, "activations' gradients") {
 }
 
 TEST_CASE_METHOD(Gradients, "cross-entropy's gradient") {
-  const VocabularySlice words{11, 10, 0};
+  const VocabularySlice vocabulary{11, 10, 0};
   const Array labels{DType::int32, {9, -1, 0}}, logits = in(33);
   const auto forward = [&](const Array& values) {
-    const Array partial = host_run(LogitStatistics{words}, {values, labels, out(9)})[2];
+    const Array partial = host_run(LogitStatistics{vocabulary}, {values, labels, out(9)})[2];
     return host_run(CrossEntropy{0.5F}, {partial, labels, out(3), {DType::fp32, {0}}});
   };
   check_gradient([&](const Array& values) { return forward(values)[3].values[0]; }, logits,
-                 host_run(CrossEntropyGradient{words, 0.5F}, {logits, labels, forward(logits)[2], out(33)})[3]);
+                 host_run(CrossEntropyGradient{vocabulary, 0.5F}, {logits, labels, forward(logits)[2], out(33)})[3]);
 }
 
 TEST_CASE_METHOD(Gradients, "the router's gradient") {

@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
+#include "base/text.hpp"
 #include "helpers.hpp"
 #include "model/model_source.hpp"
-#include "model/text.hpp"
 
 using namespace rankcast;
 

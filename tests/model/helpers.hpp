@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "model/document.hpp"
-#include "model/error.hpp"
+#include "base/document.hpp"
+#include "base/error.hpp"
+#include "base/text_file.hpp"
 #include "model/resolve.hpp"
-#include "model/text_file.hpp"
 #include "support/catch.hpp"
 
 namespace rankcast {

@@ -1,9 +1,9 @@
 #include <fmt/core.h>
 
+#include "base/csv.hpp"
+#include "base/quantity.hpp"
+#include "base/suggest.hpp"
 #include "helpers.hpp"
-#include "model/csv.hpp"
-#include "model/quantity.hpp"
-#include "model/suggest.hpp"
 
 using namespace rankcast;
 using namespace std::literals;

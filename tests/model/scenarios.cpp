@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "helpers.hpp"
-#include "model/machine.hpp"
+#include "machine/machine.hpp"
 #include "model/scenario_keys.hpp"
 
 using namespace rankcast;

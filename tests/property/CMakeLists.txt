@@ -1,1 +1,1 @@
-rankcast_test(property rankcast_simulator)
+rankcast_test(property rankcast_lowering rankcast_simulator)

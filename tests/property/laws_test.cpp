@@ -2,9 +2,9 @@
 // a failure shows its scenario as a file that `rankcast simulate` takes.
 #include <algorithm>
 
-#include "model/machine.hpp"
-#include "plan/check.hpp"
-#include "plan/lower.hpp"
+#include "lowering/lower.hpp"
+#include "machine/machine.hpp"
+#include "program/check.hpp"
 #include "simulator/simulate.hpp"
 #include "support/catch.hpp"
 #include "support/schema_dice.hpp"
@@ -80,7 +80,7 @@ double seconds_on_changed_machine(Scenario scenario, Change change) {
 TEST_CASE("a job is cleanly refused, or has a sound plan and an answer") {
   for_random_jobs(80, [](const Value& keys) {
     const Scenario scenario = resolved(keys);
-    const std::vector<std::string> faults = check_plan(lower(scenario));
+    const std::vector<std::string> faults = check_programs(lower(scenario));
     INFO((faults.empty() ? "" : faults.front()));
     CHECK(faults.empty());
     const Figures figures(scenario);

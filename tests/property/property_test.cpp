@@ -7,9 +7,9 @@
 
 #include <fmt/core.h>
 
-#include "model/machine.hpp"
-#include "plan/check.hpp"
-#include "plan/lower.hpp"
+#include "lowering/lower.hpp"
+#include "machine/machine.hpp"
+#include "program/check.hpp"
 #include "simulator/simulate.hpp"
 #include "support/catch.hpp"
 #include "support/random_scenario.hpp"
@@ -43,18 +43,18 @@ void for_random_plans(const Trial& trial, Property&& property) {
   CHECK(refused <= seeds / 4);
 }
 
-void expect_sound(const Scenario& /*scenario*/, const Plan& plan) {
-  const std::vector<std::string> faults = check_plan(plan);
+void expect_sound(const Scenario& /*scenario*/, const ProgramSet& program_set) {
+  const std::vector<std::string> faults = check_programs(program_set);
   INFO((faults.empty() ? "" : faults.front()));
   CHECK(faults.empty());
 }
 
 /// For each element of each parameter, how many ranks hold its trained value.
-std::vector<std::vector<int>> holders_of_elements(const Architecture& model, const Plan& plan) {
+std::vector<std::vector<int>> holders_of_elements(const Architecture& model, const ProgramSet& program_set) {
   std::vector<std::vector<int>> holders;
   holders.reserve(model.parameters.size());
   for (const Parameter& parameter : model.parameters) holders.emplace_back(parameter.elements());
-  for (const Program& program : plan.programs) {
+  for (const Program& program : program_set.programs) {
     for (const WeightLocation& location : program.weights) {
       for (Count local = 0; local < location.values.elements.scale; ++local) {
         const Count element = location.slice.locate(location.first + local);
@@ -88,11 +88,11 @@ TEST_CASE("programs that stand for classes of ranks pass it too") {
   for_random_plans({80, RankDetail::heaviest}, expect_sound);
 }
 
-// Only plans for the executor say where their trained values lie.
+// Only programs for the executor say where their trained values lie.
 TEST_CASE("the shards add up to the model") {
-  for_random_plans({60, RankDetail::every_rank, true}, [](const Scenario& scenario, const Plan& plan) {
+  for_random_plans({60, RankDetail::every_rank, true}, [](const Scenario& scenario, const ProgramSet& program_set) {
     const Architecture& model = *scenario.model;
-    const auto holders = holders_of_elements(model, plan);
+    const auto holders = holders_of_elements(model, program_set);
     std::string uneven;
     for (std::size_t index = 0; index < holders.size() && uneven.empty(); ++index) {
       const Parameter& parameter = model.parameters[index];
@@ -107,9 +107,9 @@ TEST_CASE("the shards add up to the model") {
 }
 
 TEST_CASE("a prediction's parts add up, and a timeline changes nothing") {
-  for_random_plans({}, [](const Scenario& scenario, const Plan& plan) {
-    const Prediction prediction = simulate(plan, scenario);
-    const Prediction drawn = simulate(plan, scenario, {.timeline = true});
+  for_random_plans({}, [](const Scenario& scenario, const ProgramSet& program_set) {
+    const Prediction prediction = simulate(program_set, scenario);
+    const Prediction drawn = simulate(program_set, scenario, {.timeline = true});
     CHECK(drawn.step_time == prediction.step_time);
     CHECK(drawn.ranks[0].phases == prediction.ranks[0].phases);
     Count ranks = 0;
@@ -129,26 +129,26 @@ TEST_CASE("a prediction's parts add up, and a timeline changes nothing") {
 }
 
 TEST_CASE("skipping calls that repeat changes no figure") {
-  for_random_plans({}, [](const Scenario& scenario, const Plan& plan) {
-    Plan unrolled = plan;
+  for_random_plans({}, [](const Scenario& scenario, const ProgramSet& program_set) {
+    ProgramSet unrolled = program_set;
     for (Program& program : unrolled.programs) {
       for (Call& call : program.phases | std::views::join) {
         program.blocks.push_back(program.blocks[call.block]);
         call.block = static_cast<BlockId>(program.blocks.size() - 1);
       }
     }
-    const auto memory_of = [&](const Plan& simulated) {
+    const auto memory_of = [&](const ProgramSet& simulated) {
       std::vector<std::array<PhaseMemory, kPhaseCount>> memory;
       for (const RankPrediction& rank : simulate(simulated, scenario).ranks) memory.push_back(rank.phases);
       return memory;
     };
-    CHECK(memory_of(plan) == memory_of(unrolled));
+    CHECK(memory_of(program_set) == memory_of(unrolled));
   });
 }
 
 // Not "never shorter": a later arrival can reorder who shares a link with whom, as in any list schedule.
 TEST_CASE("with interference off and ample memory, slower links never give a much shorter step") {
-  for_random_plans({}, [](const Scenario& scenario, const Plan& plan) {
+  for_random_plans({}, [](const Scenario& scenario, const ProgramSet& program_set) {
     const auto step_time = [&](double speed) {
       Machine machine = *scenario.machine;
       machine.device.memory_mib = 1e9;
@@ -159,7 +159,7 @@ TEST_CASE("with interference off and ample memory, slower links never give a muc
       Scenario changed = scenario;
       changed.machine = std::make_shared<Machine>(std::move(machine));
       // Without a host to hide behind, the links of so small a job matter.
-      return simulate(plan, changed, {.interference = false, .runtime = RuntimeProfile{}}).step_time;
+      return simulate(program_set, changed, {.interference = false, .runtime = RuntimeProfile{}}).step_time;
     };
     const Nanoseconds slower = step_time(0.5);
     CHECK(ratio_of(slower, step_time(1)) > 0.99);
@@ -169,8 +169,8 @@ TEST_CASE("with interference off and ample memory, slower links never give a muc
 
 // Equal shards of a flat buffer may cut different numbers of tensors, which costs a launch more or less.
 TEST_CASE("one rank for each class gives what every rank gives") {
-  for_random_plans({}, [](const Scenario& scenario, const Plan& plan) {
-    const Prediction by_class = simulate(plan, scenario);
+  for_random_plans({}, [](const Scenario& scenario, const ProgramSet& program_set) {
+    const Prediction by_class = simulate(program_set, scenario);
     const Prediction by_rank = simulate(lower(scenario, RankDetail::every_rank), scenario);
     CHECK(std::abs(ratio_of(by_class.step_time, by_rank.step_time) - 1) < 0.01);
     CHECK(by_class.node.host == by_rank.node.host);

@@ -1,1 +1,1 @@
-rankcast_test(reports rankcast_simulator)
+rankcast_test(reports rankcast_lowering rankcast_simulator)

@@ -183,10 +183,10 @@ TEST_CASE("capping expert groups lets a 6.7B base with 16 experts fit 32 A100s o
 TEST_CASE("offloading Qwen3-8B's optimizer under ZeRO-3 keeps 137.31 GiB of host tensors") {
   const Scenario scenario =
       written_scenario({"model: qwen3-8b, machine: h200-sxm, gpus: 1, zero_stage: 3, offload_optimizer: cpu"});
-  const Plan plan = lower(scenario);
+  const ProgramSet program_set = lower(scenario);
   Bytes resident = 0;
   for (const Phase phase : {Phase::load, Phase::start, Phase::first_step}) {
-    const Program& program = plan.programs[0];
+    const Program& program = program_set.programs[0];
     for (const Call& call : program.calls(phase)) {
       for (const Op& op : program.blocks[call.block].ops) {
         if (op.kind != OpKind::allocate && op.kind != OpKind::release) continue;

@@ -4,9 +4,9 @@
 #include <utility>
 #include <vector>
 
-#include "model/error.hpp"
-#include "model/machine.hpp"
-#include "plan/lower.hpp"
+#include "base/error.hpp"
+#include "lowering/lower.hpp"
+#include "machine/machine.hpp"
 #include "problems.hpp"
 #include "search/advice.hpp"
 #include "search/changes.hpp"

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "model/machine.hpp"
-#include "plan/lower.hpp"
+#include "lowering/lower.hpp"
+#include "machine/machine.hpp"
 #include "problems.hpp"
 #include "search/bounds.hpp"
 #include "search/changes.hpp"
@@ -102,7 +102,8 @@ TEST_CASE("given keys and the global batch stay as they are, unless released") {
   CHECK_FALSE(space.is_free("zero_optimization.reduce_bucket_size"));
   CHECK(space.is_free("zero_optimization.sub_group_size"));
   const Space released = space_of(kKeys, {"zero_stage"});
-  CHECK(std::ranges::any_of(released.layouts(), [](const Layout& layout) { return layout.scenario.zero_stage == 3; }));
+  CHECK(
+      std::ranges::any_of(released.layouts(), [](const JobLayout& layout) { return layout.scenario.zero_stage == 3; }));
 }
 
 TEST_CASE("a search that is stopped returns the best so far") {

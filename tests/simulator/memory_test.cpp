@@ -207,7 +207,7 @@ TEST_CASE("pinned memory is rounded and kept, and a node holds the sum of its ra
   Rig rig;
   rig.machine.gpus_per_node = 4;
   rig.options.runtime->process_host_mib = 1024;
-  Plan plan = sketch_plan(1, [](Sketch& s) {
+  ProgramSet program_set = sketch_plan(1, [](Sketch& s) {
     s.release(s.tensor("first", 5 * kGiB, Tier::pinned));
     s.release(s.tensor("second", 7 * kGiB, Tier::pinned));
     s.tensor("exact", 3 * kGiB, Tier::locked);
@@ -216,8 +216,8 @@ TEST_CASE("pinned memory is rounded and kept, and a node holds the sum of its ra
     s.program().buffers[whole.buffer].rank_zero_only = true;
     s.close(Phase::save, Section::setup);
   });
-  plan.program_of_rank.assign(8, 0);
-  const Prediction ample = rig.run_plan(plan);
+  program_set.program_of_rank.assign(8, 0);
+  const Prediction ample = rig.run_plan(program_set);
   CHECK(ample.node.pinned[1] == 44 * kGiB);
   CHECK(ample.node.host == std::array{4 * kGiB, 48 * kGiB, 48 * kGiB, 48 * kGiB, 68 * kGiB});
   REQUIRE(ample.ranks.size() == 2);
@@ -226,7 +226,7 @@ TEST_CASE("pinned memory is rounded and kept, and a node holds the sum of its ra
 
   const auto failure_with = [&](double host_gib) {
     rig.machine.host.memory_gib = host_gib;
-    return rig.run_plan(plan).failure;
+    return rig.run_plan(program_set).failure;
   };
   CHECK_FALSE(failure_with(68));
   CHECK(failure_with(67).value().tensor == "whole model");

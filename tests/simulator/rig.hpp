@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "plan/check.hpp"
+#include "program/check.hpp"
 #include "simulator/cost/cost_model.hpp"
 #include "simulator/simulate.hpp"
 #include "support/catch.hpp"
@@ -28,10 +28,10 @@ struct Rig {
     return run_plan(sketch_plan(ranks, write));
   }
 
-  Prediction run_plan(const Plan& plan) {
-    for (const std::string& fault : check_plan(plan)) FAIL(fault);
+  Prediction run_plan(const ProgramSet& program_set) {
+    for (const std::string& fault : check_programs(program_set)) FAIL(fault);
     scenario.machine = std::make_shared<Machine>(machine);
-    return simulate(plan, scenario, options);
+    return simulate(program_set, scenario, options);
   }
 
   [[nodiscard]] Nanoseconds fill_time(Bytes bytes) const {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "rig.hpp"
 #include "simulator/timing/sharing.hpp"
 
@@ -169,7 +169,7 @@ TEST_CASE("a pinned copy runs beside kernels, and a pageable one stops the host"
       const Operand y = standing(s, kGiB);
       const Operand staged = standing(s, kGiB, tier);
       {
-        const auto scope = s.on(Stream::download);
+        const auto scope = s.on(Stream::device_to_host);
         s.copy(x, staged);
       }
       s.fill(y);

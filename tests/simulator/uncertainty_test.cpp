@@ -1,6 +1,6 @@
 #include "simulator/uncertainty.hpp"
 
-#include "model/machine.hpp"
+#include "machine/machine.hpp"
 #include "support/catch.hpp"
 
 namespace rankcast {

@@ -7,9 +7,9 @@
 #include <stdexcept>
 #include <string>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
+#include "lowering/graph/model_graph.hpp"
 #include "model/resolve.hpp"
-#include "plan/graph/model_graph.hpp"
 
 namespace rankcast::testing {
 

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "plan/builder.hpp"
+#include "program/builder.hpp"
 
 namespace rankcast {
 
@@ -35,15 +35,15 @@ class Sketch : public ProgramBuilder {
 
 /// One program for each rank; `write` is given a Sketch that knows its rank.
 template <class Writer>
-Plan sketch_plan(Rank ranks, Writer&& write) {
-  Plan plan;
+ProgramSet sketch_plan(Rank ranks, Writer&& write) {
+  ProgramSet program_set;
   for (Rank rank = 0; rank < ranks; ++rank) {
     Sketch sketch(rank);
     write(sketch);
-    plan.programs.push_back(std::move(sketch.program()));
-    plan.program_of_rank.push_back(rank);
+    program_set.programs.push_back(std::move(sketch.program()));
+    program_set.program_of_rank.push_back(rank);
   }
-  return plan;
+  return program_set;
 }
 
 }  // namespace rankcast

@@ -4,9 +4,9 @@
 #include <initializer_list>
 #include <string_view>
 
-#include "model/document.hpp"
+#include "base/document.hpp"
+#include "lowering/lower.hpp"
 #include "model/resolve.hpp"
-#include "plan/lower.hpp"
 #include "simulator/simulate.hpp"
 
 namespace rankcast::testing {

@@ -1,1 +1,1 @@
-rankcast_test(zero rankcast_simulator)
+rankcast_test(zero rankcast_lowering rankcast_simulator)

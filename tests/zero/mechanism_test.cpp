@@ -2,8 +2,8 @@
 // rest are worked out on paper.
 #include <algorithm>
 
-#include "model/error.hpp"
-#include "plan/check.hpp"
+#include "base/error.hpp"
+#include "program/check.hpp"
 #include "support/catch.hpp"
 #include "support/written_scenario.hpp"
 
@@ -135,7 +135,7 @@ TEST_CASE("DPO's pass without adapters leaves no gathered experts behind") {
   const Scenario scenario =
       written_scenario({kRecordedJob, R"(zero_stage: 3, lora_rank: 8, objective: dpo, grad_accum: 3,
     model: {model_type: olmoe, num_experts: 4, num_experts_per_tok: 2}, deepspeed: {zero_optimization: {stage3_max_reuse_distance: 0}})"});
-  CHECK_THAT(check_plan(lower(scenario)), Catch::Equals(std::vector<std::string>()));
+  CHECK_THAT(check_programs(lower(scenario)), Catch::Equals(std::vector<std::string>()));
 }
 
 TEST_CASE("the auxiliary loss of a recomputed MoE layer keeps the recorded bytes through the step") {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <array>
 
-#include "plan/check.hpp"
+#include "program/check.hpp"
 #include "support/catch.hpp"
 #include "support/written_scenario.hpp"
 
@@ -50,9 +50,9 @@ TEST_CASE("a few ranks give the memory and the time of all") {
   for (std::size_t level = 0; level < all.memory.size(); ++level) {
     CHECK(few.memory[level] == Approx(all.memory[level]).epsilon(0.01));
   }
-  const Plan plan = lower(scenario, RankDetail::representative);
-  CHECK(std::ssize(plan.programs) < scenario.gpus / 2);
-  CHECK(check_plan(plan).empty());
+  const ProgramSet program_set = lower(scenario, RankDetail::representative);
+  CHECK(std::ssize(program_set.programs) < scenario.gpus / 2);
+  CHECK(check_programs(program_set).empty());
 }
 
 TEST_CASE("the number of programs does not grow with the ranks") {

@@ -1,7 +1,7 @@
-// Every mechanism's plan passes the checker, and its master weights cover the model.
+// Every mechanism's program passes the checker, and its master weights cover the model.
 #include <map>
 
-#include "plan/check.hpp"
+#include "program/check.hpp"
 #include "support/catch.hpp"
 #include "support/written_scenario.hpp"
 
@@ -26,9 +26,9 @@ constexpr std::string_view kSwappedJob = R"(
 
 std::string zero_keys(std::string_view keys) { return "deepspeed: {zero_optimization: {" + std::string(keys) + "}}"; }
 
-void require_masters_cover_model(const Scenario& scenario, const Plan& plan) {
+void require_masters_cover_model(const Scenario& scenario, const ProgramSet& program_set) {
   std::map<ParameterId, std::vector<bool>> covered;
-  for (const Program& program : plan.programs) {
+  for (const Program& program : program_set.programs) {
     for (const WeightLocation& location : program.weights) {
       std::vector<bool>& elements = covered.try_emplace(location.parameter, location.slice.whole).first->second;
       for (Count index = 0; index < location.values.elements.scale; ++index) {
@@ -47,9 +47,10 @@ void require_masters_cover_model(const Scenario& scenario, const Plan& plan) {
 void check_sound(std::string_view runtime, std::string_view base, std::string_view variation) {
   INFO(runtime << ", " << base << ", " << variation);
   const Scenario scenario = written_scenario({kSmallJob, runtime, base, variation});
-  const Plan plan = lower(scenario, RankDetail::every_rank);
-  for (const std::string& fault : check_plan(plan)) FAIL_CHECK(fault);
-  if (scenario.runtime == Runtime::native && scenario.model->hidden < 100) require_masters_cover_model(scenario, plan);
+  const ProgramSet program_set = lower(scenario, RankDetail::every_rank);
+  for (const std::string& fault : check_programs(program_set)) FAIL_CHECK(fault);
+  if (scenario.runtime == Runtime::native && scenario.model->hidden < 100)
+    require_masters_cover_model(scenario, program_set);
 }
 
 void check_sound_in_both(std::string_view base, std::initializer_list<std::string> variations) {

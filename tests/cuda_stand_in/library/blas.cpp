@@ -1,4 +1,4 @@
-// cuBLAS's batched product, column-major, from its reference page.
+// cuBLAS's batched matmul, column-major, from its reference page.
 #include <algorithm>
 #include <vector>
 
@@ -55,8 +55,8 @@ struct BlasOperand {
   }
 };
 
-void blas_product(const BlasOperand& a, const BlasOperand& b, const BlasOperand& c, float alpha, float beta,
-                  Count batch) {
+void blas_matmul(const BlasOperand& a, const BlasOperand& b, const BlasOperand& c, float alpha, float beta,
+                 Count batch) {
   for (const BlasOperand* operand : {&a, &b, &c}) operand->check_memory(batch);
   std::vector<bool> written(c.index(batch - 1, c.rows - 1, c.columns - 1) + 1);
   for (Count item = 0; item < batch; ++item) {
@@ -116,7 +116,7 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
     for (const BlasOperand* operand : {&left, &right, &result}) operand->check_shape();
     device().enqueue(handle->stream,
                      [=, scale = *static_cast<const float*>(alpha), keep = *static_cast<const float*>(beta)] {
-                       blas_product(left, right, result, scale, keep, batch);
+                       blas_matmul(left, right, result, scale, keep, batch);
                      });
   });
 }

@@ -13,7 +13,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "model/units.hpp"
+#include "base/units.hpp"
 
 namespace rankcast::stand_in {
 

@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/text.hpp"
 #include "library/device.hpp"
-#include "model/text.hpp"
 
 using namespace rankcast;
 using stand_in::device;

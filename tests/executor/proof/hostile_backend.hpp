@@ -10,7 +10,7 @@
 
 namespace rankcast {
 
-/// New and freed memory holds NaNs, and collectives can be held up, so that a plan cannot be right by luck.
+/// New and freed memory holds NaNs, and collectives can be held up, so that a program cannot be right by luck.
 class HostileBackend final : public Backend {
  public:
   explicit HostileBackend(Job& job) : inner_(make_cpu_backend(job, {})) {}

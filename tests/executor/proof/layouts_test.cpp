@@ -3,8 +3,8 @@
 
 #include <fmt/core.h>
 
-#include "plan/check.hpp"
-#include "plan/lower.hpp"
+#include "lowering/lower.hpp"
+#include "program/check.hpp"
 #include "support/catch.hpp"
 #include "support/random_scenario.hpp"
 #include "trial.hpp"

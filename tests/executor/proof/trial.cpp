@@ -9,13 +9,13 @@
 
 #include <fmt/core.h>
 
+#include "base/document.hpp"
 #include "executor/training.hpp"
 #include "executor/weights.hpp"
 #include "hostile_backend.hpp"
-#include "model/document.hpp"
+#include "lowering/lower.hpp"
 #include "model/resolve.hpp"
-#include "plan/check.hpp"
-#include "plan/lower.hpp"
+#include "program/check.hpp"
 #include "simulator/simulate.hpp"
 #include "support/catch.hpp"
 
@@ -146,11 +146,11 @@ std::string weight_faults(const Trial& trial, const Trial& plain) {
   return faults + fmt::format("the weights are off by {:.3g} after an update of {:.3g}\n", error, update);
 }
 
-void check_against_simulator(const Trial& trial, const Plan& plan) {
+void check_against_simulator(const Trial& trial, const ProgramSet& program_set) {
   SimulationOptions options;
   for (const RankMeasurement& rank : trial.ranks) options.recorded_counts.push_back(rank.last_step.counts);
   std::size_t compared = 0;
-  for (const RankPrediction& predicted : simulate(plan, trial.scenario, options).ranks) {
+  for (const RankPrediction& predicted : simulate(program_set, trial.scenario, options).ranks) {
     for (const Rank id : predicted.ids) {
       const auto shown = [id](const RankUsage& usage) {
         return to_json(to_value(RankMeasurement{id, {}, {usage}}).at("usage"));
@@ -222,16 +222,16 @@ std::string training_faults(const Trial& trial) {
 Trial prove(const std::string& keys) {
   INFO(keys);
   Scenario scenario;
-  Plan plan;
+  ProgramSet program_set;
   try {
     scenario = scenario_of(keys);
-    plan = lower(scenario, RankDetail::every_rank);
+    program_set = lower(scenario, RankDetail::every_rank);
   } catch (const std::exception& error) {
     if (is_judge()) FAIL_CHECK(error.what());
     return {};
   }
-  // An unsound plan could hang the job.
-  const std::vector<std::string> unsound = is_judge() ? check_plan(plan) : std::vector<std::string>();
+  // An unsound program could hang the job.
+  const std::vector<std::string> unsound = is_judge() ? check_programs(program_set) : std::vector<std::string>();
   for (const std::string& fault : unsound) FAIL_CHECK(fault);
   if (ranks().job.maximum(unsound.empty() ? 0 : 1) > 0) return {};
 
@@ -239,7 +239,7 @@ Trial prove(const std::string& keys) {
   const std::string faults = training_faults(trial);
   if (!is_judge()) return trial;
   if (!faults.empty()) FAIL_CHECK(faults);
-  check_against_simulator(trial, plan);
+  check_against_simulator(trial, program_set);
   return trial;
 }
 

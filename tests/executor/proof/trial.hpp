@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "model/scenario.hpp"
-#include "plan/measurement.hpp"
+#include "worker/measurement.hpp"
 
 namespace rankcast::proof {
 
@@ -40,7 +40,7 @@ Trial run_trial(const Scenario& scenario, const TrialOptions& options = {});
 /// How the trial's losses and weights differ from those of one process on the same micro-batches; empty if they don't.
 std::string training_faults(const Trial& trial);
 
-/// Trains it, and checks its plan, its losses and weights, and each rank's bytes against the simulator's.
+/// Trains it, and checks its program, its losses and weights, and each rank's bytes against the simulator's.
 Trial prove(const std::string& keys);
 
 }  // namespace rankcast::proof

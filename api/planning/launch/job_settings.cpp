@@ -1,0 +1,205 @@
+#include "api/planning/launch/job_settings.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include <fmt/core.h>
+
+#include "base/quantity.hpp"
+#include "search/changes.hpp"
+
+namespace rankcast {
+namespace {
+
+/// Who reads a setting. The first that applies to a job and has a row for the key is named.
+enum class Reader : std::uint8_t { megatron, deepspeed, llama_factory, axolotl, fsdp, trainer, anyone };
+
+struct Spelling {
+  Reader reader;
+  std::string_view key;
+  std::string_view value;  // empty: any
+  std::string_view words;  // with {} for the value; empty where the key only follows from others
+};
+
+using enum Reader;
+// clang-format off
+constexpr auto kSpellings = std::to_array<Spelling>({
+    {megatron, "seq_len", "", "--seq-length {}"},
+    {megatron, "micro_batch", "", "--micro-batch-size {}"},
+    {megatron, "global_batch", "", "--global-batch-size {}"},
+    {megatron, "grad_accum", "", ""},
+    {megatron, "tp", "", "--tensor-model-parallel-size {}"},
+    {megatron, "pp", "", "--pipeline-model-parallel-size {}"},
+    {megatron, "vpp", "", "--num-virtual-stages-per-pipeline-rank {}"},
+    {megatron, "cp", "", "--context-parallel-size {}"},
+    {megatron, "ep", "", "--expert-model-parallel-size {}"},
+    {megatron, "sequence_parallel", "true", "--sequence-parallel"},
+    {megatron, "sequence_parallel", "false", "no --sequence-parallel"},
+    {megatron, "zero_stage", "1", "--use-distributed-optimizer"},
+    {megatron, "zero_stage", "0", "no --use-distributed-optimizer"},
+    {megatron, "overlap_comm", "true", "--overlap-grad-reduce"},
+    {megatron, "recompute", "full", "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1"},
+    {megatron, "recompute", "selective", "--recompute-granularity selective"},
+    {megatron, "recompute", "none", "no --recompute-granularity"},
+    {megatron, "attention", "sdpa", "--attention-backend auto"},
+    {megatron, "attention", "flash3", "--attention-backend flash"},
+    {megatron, "transformer_engine", "true", "--transformer-impl transformer_engine"},
+    {megatron, "precision", "fp8", "--fp8-format hybrid"},
+    {megatron, "precision", "bf16", "--bf16"},
+    {megatron, "moe.capacity_factor", "", "--moe-expert-capacity-factor {} --moe-pad-expert-input-to-capacity"},
+
+    {deepspeed, "zero_stage", "", "zero_optimization.stage: {}"},
+    {deepspeed, "overlap_comm", "", "zero_optimization.overlap_comm: {}"},
+    {deepspeed, "offload_optimizer", "", "zero_optimization.offload_optimizer.device: {}"},
+    {deepspeed, "offload_param", "", "zero_optimization.offload_param.device: {}"},
+    {deepspeed, "pin_memory", "", "pin_memory: {} under offload_optimizer and offload_param"},
+    {deepspeed, "shard_group", "0", "zero_optimization.mics_shard_size: -1"},
+    {deepspeed, "tp", "", "tensor_parallel.autotp_size: {}"},
+    {deepspeed, "cp", "", "sequence_parallel_size: {}"},
+    {deepspeed, "ep", "", "expert_parallel.autoep_size: {}"},
+    {deepspeed, "micro_batch", "", "train_micro_batch_size_per_gpu: {}"},
+    {deepspeed, "grad_accum", "", "gradient_accumulation_steps: {}"},
+
+    {llama_factory, "seq_len", "", "cutoff_len: {}"},
+    {llama_factory, "recompute", "full", "disable_gradient_checkpointing: false"},
+    {llama_factory, "recompute", "none", "disable_gradient_checkpointing: true"},
+    {llama_factory, "kernels", "fused", "enable_liger_kernel: true"},
+    {llama_factory, "kernels", "eager", "enable_liger_kernel: false"},
+    {llama_factory, "loss", "fused_linear_ce", "enable_liger_kernel: true"},
+    {llama_factory, "attention", "sdpa", "flash_attn: sdpa"},
+    {llama_factory, "attention", "flash", "flash_attn: fa2"},
+    {llama_factory, "attention", "flash3", "flash_attn: fa3"},
+    {llama_factory, "activation_offload", "", "use_unsloth_gc: {}"},
+    {llama_factory, "lora_rank", "", "finetuning_type: lora and lora_rank: {}"},
+    {llama_factory, "base_bits", "", "quantization_bit: {}"},
+
+    {axolotl, "seq_len", "", "sequence_len: {}"},
+    {axolotl, "micro_batch", "", "micro_batch_size: {}"},
+    {axolotl, "kernels", "fused", "liger_rms_norm: true and liger_glu_activation: true"},
+    {axolotl, "kernels", "eager", "liger_rms_norm: false and liger_glu_activation: false"},
+    {axolotl, "loss", "fused_linear_ce", "liger_fused_linear_cross_entropy: true"},
+    {axolotl, "optimizer", "adamw_fused", "optimizer: adamw_torch_fused"},
+    {axolotl, "optimizer", "adamw_foreach", "optimizer: adamw_torch"},
+    {axolotl, "optimizer", "adamw_8bit", "optimizer: adamw_bnb_8bit"},
+    {axolotl, "tp", "", "tensor_parallel_size: {}"},
+    {axolotl, "cp", "", "context_parallel_size: {}"},
+    {axolotl, "lora_rank", "", "adapter: lora and lora_r: {}"},
+    {axolotl, "base_bits", "4", "adapter: qlora and load_in_4bit: true"},
+
+    {fsdp, "framework", "fsdp2", "fsdp_version: 2"},
+    {fsdp, "zero_stage", "3", "reshard_after_forward: true (FSDP1: FULL_SHARD)"},
+    {fsdp, "zero_stage", "2", "reshard_after_forward: false (FSDP1: SHARD_GRAD_OP)"},
+    {fsdp, "offload_param", "cpu", "offload_params: true"},
+    {fsdp, "offload_param", "none", "offload_params: false"},
+    {fsdp, "offload_optimizer", "", ""},
+    {fsdp, "zero_init", "", "cpu_ram_efficient_loading: {}"},
+    {fsdp, "fsdp_wrap", "layer", "auto_wrap_policy: TRANSFORMER_BASED_WRAP"},
+    {fsdp, "shard_group", "0", "no replicas (dp_replicate_size: 1)"},
+    {fsdp, "shard_group", "", "shards over {} ranks (dp_shard_size; FSDP1: HYBRID_SHARD)"},
+    {fsdp, "tp", "", "tp_size: {}"},
+    {fsdp, "cp", "", "cp_size: {}"},
+
+    {trainer, "micro_batch", "", "per_device_train_batch_size: {}"},
+    {trainer, "grad_accum", "", "gradient_accumulation_steps: {}"},
+    {trainer, "recompute", "full", "gradient_checkpointing: true"},
+    {trainer, "recompute", "none", "gradient_checkpointing: false"},
+    {trainer, "reentrant_checkpoint", "", "gradient_checkpointing_kwargs.use_reentrant: {}"},
+    {trainer, "kernels", "fused", "use_liger_kernel: true"},
+    {trainer, "kernels", "compiled", "torch_compile: true"},
+    {trainer, "loss", "fused_linear_ce", "use_liger_kernel: true"},
+    {trainer, "optimizer", "adamw_fused", "optim: adamw_torch_fused"},
+    {trainer, "optimizer", "adamw_foreach", "optim: adamw_torch"},
+    {trainer, "optimizer", "adamw_8bit", "optim: adamw_bnb_8bit"},
+    {trainer, "precision", "bf16", "bf16: true"},
+    {trainer, "no_sync", "false", "accelerator_config.gradient_accumulation_kwargs.sync_each_batch: true"},
+    {trainer, "no_sync", "true", "accelerator_config.gradient_accumulation_kwargs.sync_each_batch: false"},
+
+    {anyone, "gpus", "", "{} processes, in the launcher"},
+    {anyone, "nodes", "", "{} nodes, in the launcher"},
+    {anyone, "global_batch", "", ""},
+    {anyone, "grad_dtype", "", ""},
+    {anyone, "seq_len", "", "at most {} tokens a sequence, in the data loader"},
+    {anyone, "allocator", "expandable_segments", "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, in the environment"},
+    {anyone, "zero_init", "true", "the model built under zero.Init, as the Trainer does if its arguments are made first"},
+    {anyone, "zero_init", "false", ""},
+    {anyone, "attention", "sdpa", R"(attn_implementation="sdpa", where the model is loaded)"},
+    {anyone, "attention", "flash", R"(attn_implementation="flash_attention_2", where the model is loaded)"},
+    {anyone, "attention", "flash3", R"(attn_implementation="flash_attention_3", where the model is loaded)"},
+    {anyone, "ep", "", "ep_size={}, where the script makes its MoE layers"},
+    {anyone, "moe.max_group_size", "", "max_group_size={}, where the script calls split_params_into_different_moe_groups_for_optimizer"},
+});
+// clang-format on
+
+/// A value that the user's DeepSpeed config states is changed there, and "auto" or none where the Trainer has it.
+bool config_decides(const ResolvedScenario& job, std::string_view key) {
+  if (key == "ep") return job.scenario.moe.num_experts == 0;
+  if (key != "micro_batch" && key != "grad_accum") return true;
+  const Value& written = job.scenario.deepspeed.written;
+  const Value& stated =
+      written.at(key == "micro_batch" ? "train_micro_batch_size_per_gpu" : "gradient_accumulation_steps");
+  return job.tool.empty() && !stated.is_null() && stated != "auto";
+}
+
+bool reads(Reader reader, const ResolvedScenario& job, std::string_view key) {
+  const Framework framework = job.scenario.framework;
+  switch (reader) {
+    case megatron:
+      return framework == Framework::megatron;
+    case deepspeed:
+      return framework == Framework::deepspeed && config_decides(job, key);
+    case llama_factory:
+      return job.tool == kLlamaFactory;
+    case axolotl:
+      return job.tool == kAxolotl;
+    case fsdp:
+      return job.scenario.is_fsdp();
+    case trainer:
+      return framework != Framework::megatron;
+    case anyone:
+      break;
+  }
+  return true;
+}
+
+std::string place_of(Reader reader, const ResolvedScenario& job) {
+  if (reader == anyone) return "";
+  if (reader == megatron) return ", in Megatron's arguments";
+  if (reader == deepspeed) return ", in the DeepSpeed config";
+  if (reader == fsdp) return ", in the FSDP config";
+  return job.tool.empty() ? ", in the Trainer's arguments" : fmt::format(", in the {} file", job.tool);
+}
+
+}  // namespace
+
+std::string where_to_set(const ResolvedScenario& job, std::string_view key) {
+  const std::string value = shown(search::settings_of(job.scenario).at(key));
+  if (search::is_deepspeed_path(key)) return fmt::format("{}: {}{}", key, value, place_of(deepspeed, job));
+  const auto spelling = std::ranges::find_if(kSpellings, [&](const Spelling& row) {
+    return row.key == key && (row.value.empty() || row.value == value) && reads(row.reader, job, key);
+  });
+  if (spelling == kSpellings.end()) return fmt::format("{} {}, in the training script", key, value);
+  if (spelling->words.empty()) return "";
+  return fmt::format(fmt::runtime(spelling->words), value) + place_of(spelling->reader, job);
+}
+
+std::vector<JobChange> job_changes(const Scenario& before, const ResolvedScenario& after) {
+  const Value old_settings = search::settings_of(before), new_settings = search::settings_of(after.scenario);
+  std::vector<JobChange> changes;
+  for (const auto& [key, value] : new_settings.members()) {
+    const Value& old_value = old_settings.at(key);
+    if (value != old_value && !value.is_null()) changes.push_back({key, old_value, value, where_to_set(after, key)});
+  }
+  return changes;
+}
+
+Value to_value(const std::vector<JobChange>& changes) {
+  Value list = Value::list();
+  for (const JobChange& change : changes) {
+    list.push_back(
+        Value::object({{"key", change.key}, {"from", change.from}, {"to", change.to}, {"where", change.where}}));
+  }
+  return list;
+}
+
+}  // namespace rankcast

@@ -1,0 +1,180 @@
+#include "api/planning/launch/launch_duties.hpp"
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "api/planning/launch/job_settings.hpp"
+#include "model/scenario_names.hpp"
+
+namespace rankcast {
+namespace {
+
+Count shard_ranks(const Scenario& job) { return job.shard_group > 0 ? job.shard_group : job.dp() * job.cp; }
+
+/// DeepSpeed's pipeline engine has no backward() or step(). Under FSDP accelerate knows no pipeline, experts or
+/// Ulysses, wants ranks to shard over beside tp, and takes a node as FSDP1's hybrid group.
+bool trainer_can_run(const Scenario& job) {
+  if (!job.is_fsdp()) return job.pp == 1;
+  const bool ring_over_sdpa = job.cp_kind == ContextParallelKind::ring && job.attention == AttentionKind::sdpa;
+  const bool hybrid = shard_ranks(job) < job.dp() * job.cp;
+  if (job.framework == Framework::fsdp1 && hybrid && job.shard_group != job.gpus_per_node) return false;
+  const bool shards = job.tp * job.cp == 1 || shard_ranks(job) > (hybrid ? job.cp : 1);
+  return job.pp * job.ep == 1 && (job.cp == 1 || ring_over_sdpa) && shards;
+}
+
+void add_own_fsdp(const Scenario& job, ScriptLines& duties) {
+  duties.add(fmt::format("shard {} with FSDP{} over {} ranks, {} the weights after the forward pass",
+                         job.fsdp_wrap == FsdpWrap::layer ? "each layer" : "the model as one unit",
+                         job.framework == Framework::fsdp1 ? 1 : 2, shard_ranks(job),
+                         job.zero_stage == 3 ? "freeing" : "keeping"));
+  duties.add_if(job.pp > 1, fmt::format("run a 1F1B pipeline of {} stages", job.pp));
+  duties.add_if(job.vpp > 1, fmt::format("interleave {} virtual stages on each", job.vpp));
+  duties.add_if(job.tp > 1, fmt::format("use tensor parallelism over {} ranks", job.tp));
+  duties.add_if(job.cp > 1, fmt::format("use {} context parallelism over {} ranks", name_of(job.cp_kind), job.cp));
+  duties.add_if(job.ep > 1, fmt::format("use expert parallelism over {} ranks", job.ep));
+  duties.add_if(job.offload_param != Offload::none, "offload the shards to the CPU");
+  duties.add(job.no_sync ? "accumulate under no_sync" : "reduce the gradients in every micro-batch");
+  duties.add(fmt::format("compute in {}, and clip the gradients at {}", name_of(job.compute_dtype()), job.grad_clip));
+}
+
+/// All that would otherwise be an argument of the Trainer.
+void add_own_loop(const Scenario& job, ScriptLines& duties) {
+  duties.add("run a loop of its own, since the transformers Trainer cannot run this layout");
+  duties.add(fmt::format("take {} sequences a step: {} micro-batches of {} on each of {} data-parallel ranks",
+                         job.global_batch(), job.grad_accum, job.micro_batch, job.dp()));
+  if (job.is_fsdp()) {
+    add_own_fsdp(job, duties);
+  } else {
+    duties.add(
+        fmt::format("build a deepspeed.PipelineModule with num_stages={}, and call engine.train_batch()", job.pp));
+  }
+  duties.add_if(job.zero_init, "build the model sharded");
+  duties.add_if(job.recompute == Recompute::full, "checkpoint every layer");
+  duties.add_if(job.kernels != Kernels::eager,
+                job.kernels == Kernels::fused ? "use Liger's kernels" : "use torch.compile");
+  duties.add(fmt::format("optimize with {}: lr {}, betas {} and {}, weight decay {}", name_of(job.optimizer), job.lr,
+                         job.beta1, job.beta2, job.weight_decay));
+}
+
+void add_tool_keys(const ResolvedScenario& resolved, ScriptLines& duties) {
+  const Scenario& job = resolved.scenario;
+  duties.add_if(job.framework == Framework::deepspeed, "be given this folder's ds_config.json as deepspeed");
+  for (const char* key : {"seq_len", "micro_batch", "grad_accum", "recompute", "kernels", "optimizer"})
+    duties.add("be given " + where_to_set(resolved, key));
+  duties.add_if(job.is_fsdp(), "have no FSDP settings in its file that differ from this folder's accelerate.yaml");
+  duties.add_if(job.is_fsdp() && job.grad_accum > 1, "be given " + where_to_set(resolved, "no_sync"));
+}
+
+void add_loading(const Scenario& job, ScriptLines& duties) {
+  constexpr std::array<std::string_view, 5> kAttention{"sdpa", "flash_attention_2", "flash_attention_3", "eager",
+                                                       "eager"};
+  duties.add(fmt::format("load the model with attn_implementation=\"{}\"",
+                         kAttention[static_cast<std::size_t>(job.attention)]));
+  duties.add_if(job.attention == AttentionKind::fused_softmax, "fuse the scale, mask and softmax of attention");
+  // transformers 5 loads in the checkpoint's type, and under DDP nothing else makes fp32 weights.
+  const bool keeps_fp32 =
+      job.precision == Precision::fp32 ||
+      (job.framework == Framework::ddp && job.precision != Precision::bf16_pure && job.lora_rank == 0);
+  duties.add_if(keeps_fp32, "load the model with dtype=torch.float32");
+  duties.add_if(job.precision == Precision::bf16_pure, "load the model with dtype=torch.bfloat16");
+  duties.add_if(job.framework == Framework::deepspeed && job.shard_group > 0,
+                "build the model under deepspeed.zero.MiCS_Init");
+}
+
+void add_trainer_habits(const Scenario& job, ScriptLines& duties) {
+  duties.add_if(job.zero_init, "make its TrainingArguments before it loads the model, which is then built sharded");
+  duties.add_if(!job.zero_init && job.framework == Framework::deepspeed && job.zero_stage == 3,
+                "load the model before it makes its TrainingArguments, so that it is built whole");
+  duties.add_if(job.is_fsdp() && job.tp > 1,
+                fmt::format("load the model with distributed_config=DistributedConfig(tp_size={}, fsdp_size={})",
+                            job.tp, job.dp() * job.cp));
+  duties.add_if(job.optimizer == OptimizerKind::adamw_loop, "make AdamW with foreach=False");
+  // Liger's own default is its fused linear loss.
+  duties.add_if(job.kernels == Kernels::fused && job.loss != LossKind::fused_linear_ce,
+                fmt::format(R"(set liger_kernel_config={{"fused_linear_cross_entropy": False, "cross_entropy": {}}})",
+                            job.loss == LossKind::fused_ce ? "True" : "False"));
+}
+
+void add_experts(const Scenario& job, ScriptLines& duties) {
+  const MoeSettings& moe = job.moe;
+  if (moe.num_experts > 0) {
+    duties.add(fmt::format(
+        "use deepspeed.moe.layer.MoE in one layer of every {}, with num_experts={}, k={}, ep_size={}, use_residual={}",
+        moe.every, moe.num_experts, moe.top_k, job.ep, moe.residual ? "True" : "False"));
+  } else {
+    duties.add(fmt::format("load the model with experts_implementation=\"{}\"",
+                           job.experts == ExpertsKind::grouped ? "grouped_mm" : "eager"));
+  }
+  duties.add_if(moe.num_experts > 0 && job.recompute == Recompute::full && job.reentrant_checkpoint,
+                "checkpoint with use_reentrant=True");
+  if (moe.capacity_factor) {
+    duties.add(fmt::format("pad the experts with capacity_factor={}, min_capacity={}, drop_tokens={}",
+                           *moe.capacity_factor, moe.min_capacity, moe.drop_tokens ? "True" : "False"));
+  }
+  duties.add_if(job.framework == Framework::deepspeed && moe.max_group_size != MoeSettings().max_group_size,
+                fmt::format("call split_params_into_different_moe_groups_for_optimizer with max_group_size={}",
+                            moe.max_group_size > 0 ? std::to_string(moe.max_group_size) : "None"));
+}
+
+void add_transformers_model(const Scenario& job, ScriptLines& duties) {
+  duties.add(fmt::format("make sequences of at most {} tokens", job.seq_len));
+  add_loading(job, duties);
+  if (has_experts(*job.model)) add_experts(job, duties);
+  duties.add_if(job.loss != LossKind::hf, fmt::format("compute the loss as {}", name_of(job.loss)));
+  duties.add_if(job.recompute == Recompute::selective, "checkpoint the core of attention");
+  duties.add_if(job.precision == Precision::fp8, "run the matrix products in fp8");
+  duties.add_if(job.is_fsdp() && job.grad_dtype != job.compute_dtype(), "give FSDP reduce_dtype=torch.float32");
+  duties.add_if(job.is_fsdp() && job.offload_param != Offload::none && !job.pin_memory,
+                "leave the offloaded shards in pageable memory");
+  // A DeepSpeed config's own optimizer gets one group, and the Trainer's two.
+  const bool single = job.param_groups == ParamGroups::single;
+  duties.add_if(single != job.deepspeed.written.at("optimizer").is_object(),
+                single ? "give the optimizer all parameters as one group"
+                       : "give the optimizer biases and norms as a group of their own");
+}
+
+void add_megatron_model(const Scenario& job, ScriptLines& duties) {
+  duties.add("be given the model's own arguments, the data and the learning rate");
+  const bool has_flag = job.optimizer == OptimizerKind::adamw_fused || job.optimizer == OptimizerKind::sgd ||
+                        job.optimizer == OptimizerKind::lion;
+  duties.add_if(!has_flag, fmt::format("optimize with {}", name_of(job.optimizer)));
+  duties.add_if(job.param_groups == ParamGroups::single, "give the optimizer all parameters as one group");
+  duties.add_if(job.loss == LossKind::hf || job.loss == LossKind::fused_linear_ce,
+                fmt::format("compute the loss as {}", name_of(job.loss)));
+  duties.add_if(job.kernels == Kernels::compiled, "use torch.compile");
+  const bool stores_scores = job.attention == AttentionKind::eager || job.attention == AttentionKind::fused_softmax;
+  duties.add_if(!job.transformer_engine && !stores_scores,
+                fmt::format("put {} attention into Megatron's own layers", name_of(job.attention)));
+}
+
+}  // namespace
+
+TrainingLoop training_loop_of(const ResolvedScenario& job) {
+  if (job.scenario.framework == Framework::megatron) return TrainingLoop::megatron;
+  if (!trainer_can_run(job.scenario)) return TrainingLoop::own;
+  return job.tool == kLlamaFactory || job.tool == kAxolotl ? TrainingLoop::tool_file : TrainingLoop::trainer;
+}
+
+ScriptLines duties_of_script(const ResolvedScenario& resolved) {
+  const Scenario& job = resolved.scenario;
+  const TrainingLoop loop = training_loop_of(resolved);
+  ScriptLines duties;
+  if (loop == TrainingLoop::own) add_own_loop(job, duties);
+  if (loop == TrainingLoop::tool_file) add_tool_keys(resolved, duties);
+  (loop == TrainingLoop::megatron ? add_megatron_model : add_transformers_model)(job, duties);
+  if (loop == TrainingLoop::trainer) add_trainer_habits(job, duties);
+  duties.add_if(job.runtime == Runtime::native,
+                "be `rankcast run`: the figures are those of rankcast's own executor, not of PyTorch");
+  duties.add_if(job.precision == Precision::bf16_pure, "keep the weights and the optimizer's states in bf16");
+  duties.add_if(job.activation_offload, "offload the saved activations");
+  duties.add_if(job.tiled_mlp, "run the MLPs in tiles");
+  duties.add_if(job.lora_rank > 0, fmt::format("add LoRA adapters of rank {} to {}, on {}-bit weights", job.lora_rank,
+                                               to_json(Value::list_of(job.lora_targets)), job.base_bits));
+  duties.add_if(job.objective == Objective::dpo, "train by DPO, on pairs of sequences and with a reference model");
+  for (const Unmodelled& setting : job.unmodelled)
+    duties.add(fmt::format("do without {}, or else it is not the job that was priced", to_json(setting.setting)));
+  return duties;
+}
+
+}  // namespace rankcast

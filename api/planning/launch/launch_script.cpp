@@ -1,0 +1,252 @@
+#include "api/planning/launch/launch_script.hpp"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include <fmt/core.h>
+
+#include "api/planning/launch/launch_duties.hpp"
+#include "base/error.hpp"
+#include "lowering/graph/layout.hpp"
+#include "machine/machine.hpp"
+
+namespace rankcast {
+namespace {
+
+constexpr const char* kConfigArgument = R"(--deepspeed "$here/ds_config.json")";
+
+Count node_count(const Scenario& job) { return ceil_div(job.gpus, job.gpus_per_node); }
+
+/// With mixed precision accelerate raises the trained weights to fp32, which bf16_pure does without.
+bool mixes_precision(const Scenario& job) {
+  return job.precision != Precision::fp32 &&
+         (job.precision != Precision::bf16_pure || job.framework == Framework::deepspeed);
+}
+
+std::string_view trainer_optimizer(OptimizerKind kind) {
+  // The Trainer has no name for AdamW's loop; its unfused one takes foreach.
+  constexpr std::array<std::string_view, 6> kNames{"adamw_torch_fused", "adamw_torch", "adamw_torch",
+                                                   "adamw_bnb_8bit",    "lion_32bit",  "sgd"};
+  return kNames[static_cast<std::size_t>(kind)];
+}
+
+ScriptLines trainer_arguments(const Scenario& job) {
+  ScriptLines words;
+  words.add_if(job.framework == Framework::deepspeed, kConfigArgument);
+  words.set("--per_device_train_batch_size", job.micro_batch);
+  words.set("--gradient_accumulation_steps", job.grad_accum);
+  words.set("--gradient_checkpointing", job.recompute == Recompute::full);
+  words.add_if(job.is_fsdp() && job.grad_accum > 1 && !job.no_sync,
+               R"(--accelerator_config '{"gradient_accumulation_kwargs": {"sync_each_batch": true}}')");
+  words.add_if(mixes_precision(job), fmt::format("--{} true", name_of(job.compute_dtype())));
+  words.set("--max_grad_norm", job.grad_clip);
+  if (!job.deepspeed.written.at("optimizer").is_object()) words.set("--optim", trainer_optimizer(job.optimizer));
+  const Scenario usual;
+  words.add_if(job.lr != usual.lr, fmt::format("--learning_rate {}", job.lr));
+  words.add_if(job.weight_decay != usual.weight_decay, fmt::format("--weight_decay {}", job.weight_decay));
+  words.add_if(job.beta1 != usual.beta1 || job.beta2 != usual.beta2,
+               fmt::format("--adam_beta1 {} --adam_beta2 {}", job.beta1, job.beta2));
+  words.add_if(job.kernels == Kernels::fused, "--use_liger_kernel true");
+  words.add_if(job.kernels == Kernels::compiled, "--torch_compile true");
+  return words;
+}
+
+/// As "Ettt|tttt|ttL": the embedding, each chunk's layers in the model's order, and the loss.
+std::string pipeline_layout(const Scenario& job) {
+  graph::RankLayout layout(job, Placement(job, 0));
+  std::string text = "E";
+  for (Count chunk = 0; chunk < job.vpp; ++chunk) {
+    for (layout.stage = 0; layout.stage < job.pp; ++layout.stage) {
+      const auto [first, end] = layout.layers_of(chunk);
+      text += std::string(end - first, 't') + '|';
+    }
+  }
+  text.back() = 'L';
+  return text;
+}
+
+void add_megatron_kernels(const Scenario& job, ScriptLines& words) {
+  words.add_if(!job.transformer_engine, "--transformer-impl local --no-persist-layer-norm --no-rope-fusion");
+  words.add_if(job.kernels == Kernels::eager, "--no-bias-gelu-fusion --no-bias-swiglu-fusion --no-bias-dropout-fusion");
+  words.add_if(job.attention == AttentionKind::eager, "--no-masked-softmax-fusion");
+  // sdpa and flash are priced as Transformer Engine's own choice, which may be cuDNN's kernel.
+  words.add_if(job.transformer_engine && job.attention == AttentionKind::flash3, "--attention-backend flash");
+  words.add_if(job.transformer_engine &&
+                   (job.attention == AttentionKind::eager || job.attention == AttentionKind::fused_softmax),
+               "--attention-backend unfused");
+  words.add("--no-create-attention-mask-in-dataloader");
+  words.add_if(job.loss == LossKind::fused_ce, "--cross-entropy-loss-fusion --cross-entropy-fusion-impl te");
+}
+
+void add_megatron_optimizer(const Scenario& job, ScriptLines& words) {
+  const Scenario usual;
+  words.add_if(job.optimizer == OptimizerKind::sgd, "--optimizer sgd --sgd-momentum 0");
+  words.add_if(job.optimizer == OptimizerKind::lion, "--optimizer lion");
+  words.add_if(job.lr != usual.lr, fmt::format("--lr {}", job.lr));
+  words.add_if(job.weight_decay != usual.weight_decay, fmt::format("--weight-decay {}", job.weight_decay));
+  words.add_if(job.beta1 != usual.beta1 || job.beta2 != usual.beta2,
+               fmt::format("--adam-beta1 {} --adam-beta2 {}", job.beta1, job.beta2));
+  words.set("--clip-grad", job.grad_clip);
+}
+
+ScriptLines megatron_arguments(const Scenario& job) {
+  ScriptLines words;
+  const Count layers = std::ssize(job.model->blocks);
+  words.set("--seq-length", job.seq_len);
+  words.set("--micro-batch-size", job.micro_batch);
+  words.set("--global-batch-size", job.global_batch());
+  words.set("--tensor-model-parallel-size", job.tp);
+  words.set("--pipeline-model-parallel-size", job.pp);
+  if (layers % (job.pp * job.vpp) != 0) {
+    words.add(fmt::format("--pipeline-model-parallel-layout '{}'", pipeline_layout(job)));
+  } else if (job.vpp > 1) {
+    words.set("--num-layers-per-virtual-pipeline-stage", layers / (job.pp * job.vpp));
+  }
+  words.add_if(job.sequence_parallel, "--sequence-parallel");
+  words.add_if(job.cp > 1, fmt::format("--context-parallel-size {} --cp-comm-type {}", job.cp,
+                                       job.cp_kind == ContextParallelKind::ring ? "p2p" : "a2a"));
+  if (has_experts(*job.model)) {
+    words.set("--expert-model-parallel-size", job.ep);
+    words.add("--moe-token-dispatcher-type alltoall --moe-grouped-gemm");
+    if (const auto factor = job.moe.capacity_factor) {
+      words.add(fmt::format("--moe-expert-capacity-factor {} --moe-pad-expert-input-to-capacity", *factor));
+    }
+  }
+  words.add_if(job.zero_stage == 1, "--use-distributed-optimizer");
+  words.add_if(job.overlap_comm,
+               job.zero_stage == 1 ? "--overlap-grad-reduce --overlap-param-gather" : "--overlap-grad-reduce");
+  words.add_if(job.recompute == Recompute::selective, "--recompute-granularity selective");
+  words.add_if(job.recompute == Recompute::full,
+               "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1");
+  words.add_if(job.compute_dtype() != DType::fp32, fmt::format("--{}", name_of(job.compute_dtype())));
+  words.add_if(job.precision == Precision::fp8, "--fp8-format hybrid");
+  words.add_if(job.grad_dtype == DType::bf16, "--grad-reduce-in-bf16");
+  words.add_if(job.grad_dtype == DType::fp32 && job.precision == Precision::fp16,
+               "--accumulate-allreduce-grads-in-fp32");
+  add_megatron_kernels(job, words);
+  add_megatron_optimizer(job, words);
+  return words;
+}
+
+ScriptLines script_arguments(const Scenario& job, TrainingLoop loop) {
+  if (loop == TrainingLoop::megatron) return megatron_arguments(job);
+  if (loop == TrainingLoop::trainer) return trainer_arguments(job);
+  ScriptLines words;
+  words.add_if(loop == TrainingLoop::own && job.framework == Framework::deepspeed, kConfigArgument);
+  return words;
+}
+
+ScriptLines launch_environment(const Scenario& job) {
+  ScriptLines variables;
+  variables.add_if(job.allocator == AllocatorMode::expandable_segments,
+                   "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True");
+  variables.add_if(job.framework == Framework::megatron, "CUDA_DEVICE_MAX_CONNECTIONS=1");
+  // Both launchers would leave a rank one thread for its optimizer.
+  const Count cores = std::max<Count>(1, job.machine->host.cores / std::min(job.gpus, job.gpus_per_node));
+  variables.add_if(job.offload_optimizer != Offload::none, fmt::format("OMP_NUM_THREADS={}", cores));
+  if (job.framework == Framework::deepspeed && job.cp > 1) {
+    variables.add("ACCELERATE_USE_PARALLELISM_CONFIG=true");
+    variables.add(fmt::format("PARALLELISM_CONFIG_SP_BACKEND=deepspeed PARALLELISM_CONFIG_SP_SIZE={}", job.cp));
+    variables.add(fmt::format("PARALLELISM_CONFIG_DP_REPLICATE_SIZE={}", job.dp()));
+  }
+  return variables;
+}
+
+std::string launcher_command(const Scenario& job, bool by_accelerate) {
+  const bool alone = node_count(job) == 1;
+  constexpr std::string_view kNode = R"("${NODE_RANK:?}")", kHost = R"("${MASTER_ADDR:?}")",
+                             kPort = R"("${MASTER_PORT:-29500}")";
+  if (by_accelerate) {
+    return R"(accelerate launch --config_file "$here/accelerate.yaml")" +
+           (alone ? ""
+                  : fmt::format(" \\\n  --machine_rank {} --main_process_ip {} --main_process_port {}", kNode, kHost,
+                                kPort));
+  }
+  if (alone) return fmt::format("torchrun --standalone --nproc-per-node {}", job.gpus);
+  // The last node takes the GPUs that are left over.
+  const std::string each = job.gpus % job.gpus_per_node == 0
+                               ? std::to_string(job.gpus_per_node)
+                               : fmt::format("$((NODE_RANK < {} ? {} : {}))", node_count(job) - 1, job.gpus_per_node,
+                                             job.gpus % job.gpus_per_node);
+  return fmt::format("torchrun --nnodes {} --nproc-per-node {} \\\n  --node-rank {} --master-addr {} --master-port {}",
+                     node_count(job), each, kNode, kHost, kPort);
+}
+
+std::string fsdp_block(const Scenario& job) {
+  const bool second = job.framework == Framework::fsdp2;
+  const bool hybrid = job.shard_group > 0 && job.shard_group < job.dp() * job.cp;
+  ScriptLines keys;
+  keys.set("fsdp_version:", second ? 2 : 1);
+  if (second) {
+    keys.set("fsdp_reshard_after_forward:", job.zero_stage == 3);
+  } else {
+    constexpr std::array<std::string_view, 4> kStrategies{"SHARD_GRAD_OP", "FULL_SHARD", "HYBRID_SHARD_ZERO2",
+                                                          "HYBRID_SHARD"};
+    // accelerate reads both, and the older key has a default of its own.
+    for (const char* key : {"fsdp_sharding_strategy:", "fsdp_reshard_after_forward:"}) {
+      keys.set(key, kStrategies[(hybrid ? 2 : 0) + (job.zero_stage == 3 ? 1 : 0)]);
+    }
+    keys.add("fsdp_backward_prefetch: BACKWARD_PRE");
+    keys.add("fsdp_sync_module_states: true");
+  }
+  keys.set("fsdp_auto_wrap_policy:", job.fsdp_wrap == FsdpWrap::layer ? "TRANSFORMER_BASED_WRAP" : "NO_WRAP");
+  keys.add("fsdp_state_dict_type: SHARDED_STATE_DICT");
+  keys.set("fsdp_offload_params:", job.offload_param != Offload::none);
+  keys.set("fsdp_cpu_ram_efficient_loading:", job.zero_init);
+  std::string text = "\nfsdp_config:" + keys.each_after("\n  ");
+  if (job.tp * job.cp == 1 && !(second && hybrid)) return text;
+
+  const Count shards = hybrid ? std::max<Count>(job.shard_group / job.cp, 1) : job.dp();
+  ScriptLines mesh;
+  mesh.set("dp_replicate_size:", job.dp() / shards);
+  mesh.set("dp_shard_size:", shards);
+  mesh.set("tp_size:", job.tp);
+  mesh.set("cp_size:", job.cp);
+  return text + "\nparallelism_config:" + mesh.each_after("\n  parallelism_config_");
+}
+
+}  // namespace
+
+bool launches_by_accelerate(const ResolvedScenario& job) {
+  return (job.scenario.is_fsdp() || job.scenario.framework == Framework::ddp) &&
+         training_loop_of(job) != TrainingLoop::own;
+}
+
+std::string launch_script(const ResolvedScenario& resolved) {
+  const Scenario& scenario = resolved.scenario;
+  const TrainingLoop loop = training_loop_of(resolved);
+  const bool megatron = loop == TrainingLoop::megatron;
+  const Count nodes = node_count(scenario);
+  return fmt::format(
+      "#!/bin/sh\n# Written by rankcast; format: 1\n#\n#   {}sh launch.sh {} ITS_OWN_ARGUMENTS...\n#\n{}"
+      "# The training script must:{}\nset -eu\n{}{}\nexec {} \\\n  \"$@\"{}\n",
+      nodes > 1 ? "NODE_RANK=0 MASTER_ADDR=HOST " : "", megatron ? "pretrain_gpt.py" : "train.py",
+      nodes > 1 ? fmt::format("# Run it on each of the {} nodes, with its own NODE_RANK.\n", nodes) : "",
+      duties_of_script(resolved).each_after("\n#   - "), megatron ? "" : R"(here=$(dirname -- "$0"))",
+      launch_environment(scenario).each_after("\nexport "),
+      launcher_command(scenario, launches_by_accelerate(resolved)),
+      script_arguments(scenario, loop).each_after(" \\\n  "));
+}
+
+std::string accelerate_config(const Scenario& scenario) {
+  if (node_count(scenario) > 1 && scenario.gpus % scenario.gpus_per_node != 0) {
+    throw InputError({"", "gpus", std::to_string(scenario.gpus),
+                      "cannot be saved: the plan fills its nodes in order, and accelerate spreads processes evenly",
+                      "Use whole nodes, or give nodes"});
+  }
+  const bool ddp = scenario.framework == Framework::ddp;
+  const std::string_view plain = scenario.gpus > 1 ? "MULTI_GPU" : "'NO'";
+  ScriptLines keys;
+  keys.add("compute_environment: LOCAL_MACHINE");
+  keys.set("distributed_type:", ddp ? plain : "FSDP");
+  keys.set("mixed_precision:", mixes_precision(scenario) ? name_of(scenario.compute_dtype()) : "'no'");
+  keys.set("num_machines:", node_count(scenario));
+  keys.set("num_processes:", scenario.gpus);
+  keys.add("machine_rank: 0");
+  keys.add("rdzv_backend: static");
+  keys.add("use_cpu: false");
+  return "# Written by rankcast; format: 1" + keys.each_after("\n") + (ddp ? "" : fsdp_block(scenario)) + '\n';
+}
+
+}  // namespace rankcast

@@ -1,0 +1,63 @@
+#include "api/planning/throughput.hpp"
+
+#include <algorithm>
+
+#include "machine/machine.hpp"
+
+namespace rankcast {
+namespace {
+
+double attention_macs_per_token(const Architecture& model, Count seq_len) {
+  const auto length = static_cast<double>(seq_len);
+  double macs = 0;
+  for (const Block& block : model.blocks) {
+    const Attention& attention = block.attention;
+    const auto reach = static_cast<double>(attention.window == 0 ? seq_len : std::min(attention.window, seq_len));
+    const double mean_keys = reach - reach * (reach - 1) / (2 * length);
+    macs += mean_keys * static_cast<double>(attention.heads * (attention.qk_dim + attention.value_dim));
+  }
+  return macs;
+}
+
+/// Embeddings are looked up, not multiplied, unless they are also the head.
+Count multiplied_parameters(const Architecture& model) {
+  Count count = active_parameter_count(model);
+  if (!model.tied()) count -= model.parameters[model.tokens.weight].elements();
+  if (model.positions) count -= model.parameters[model.positions.weight].elements();
+  return count;
+}
+
+/// Those of experts are counted as far as a token reaches them.
+double trained_parameters(const Scenario& scenario) {
+  const Architecture& model = *scenario.model;
+  if (scenario.lora_rank == 0) return static_cast<double>(multiplied_parameters(model));
+  Count count = 0;
+  for (const Parameter& parameter : model.parameters) count += parameter.trainable ? parameter.elements() : 0;
+  return static_cast<double>(count) * static_cast<double>(active_parameter_count(model)) /
+         static_cast<double>(parameter_count(model));
+}
+
+}  // namespace
+
+double tokens_per_step(const Scenario& scenario) {
+  return static_cast<double>(scenario.global_batch()) * static_cast<double>(scenario.seq_len) *
+         (scenario.objective == Objective::dpo ? 2 : 1);
+}
+
+double model_flops_per_token(const Scenario& scenario) {
+  const auto weights = static_cast<double>(multiplied_parameters(*scenario.model));
+  const double attention = attention_macs_per_token(*scenario.model, scenario.seq_len);
+  const double forward = weights + attention;
+  const double backward = weights + trained_parameters(scenario) + 2 * attention;
+  return 2 * (forward * (scenario.objective == Objective::dpo ? 2 : 1) + backward);
+}
+
+double peak_flops_per_rank(const Scenario& scenario) {
+  const Machine& machine = *scenario.machine;
+  const double peak = machine.device.peak_flops(scenario.compute_dtype());
+  if (!machine.device.is_cpu) return peak;
+  return peak * static_cast<double>(machine.host.cores) /
+         static_cast<double>(std::min(scenario.gpus, machine.gpus_per_node));
+}
+
+}  // namespace rankcast

@@ -1,7 +1,0 @@
-#include "api/version.hpp"
-
-namespace rankcast {
-
-std::string_view version() { return RANKCAST_VERSION; }
-
-}  // namespace rankcast

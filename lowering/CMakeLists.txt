@@ -1,0 +1,1 @@
+rankcast_component(lowering USES model program)

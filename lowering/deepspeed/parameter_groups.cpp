@@ -1,0 +1,75 @@
+#include "lowering/deepspeed/parameter_groups.hpp"
+
+#include <algorithm>
+
+#include "lowering/compose.hpp"
+
+namespace rankcast::zero {
+namespace {
+
+/// Partitions begin on four-byte boundaries, for NCCL.
+constexpr Count kPartitionAlignment = 2;
+
+std::vector<LocalId> dealt_round_robin(const std::vector<LocalId>& members, Count hands) {
+  std::vector<LocalId> dealt;
+  const Count count = std::ssize(members);
+  for (Count hand = 0; hand < std::min(hands, count); ++hand) {
+    for (Count index = hand; index < count; index += hands) dealt.push_back(members[index]);
+  }
+  return dealt;
+}
+
+}  // namespace
+
+std::vector<ParameterGroup> parameter_groups(const Scenario& scenario, const ModelGraph& graph,
+                                             Count max_expert_elements) {
+  std::vector<ParameterGroup> groups;
+  const auto collect = [&](bool expert, bool decayed) {
+    Count filled = 0;
+    for (LocalId id = 0; id < std::ssize(graph.parameters); ++id) {
+      const LocalParameter& parameter = graph.parameters[id];
+      const bool decays = parameter.decayed || scenario.param_groups == ParamGroups::single;
+      if (!parameter.trainable || parameter.expert != expert || decays != decayed) continue;
+      if (expert && max_expert_elements > 0 && filled + parameter.elements > max_expert_elements) filled = 0;
+      if (filled == 0) groups.push_back({{}, decayed, expert});
+      groups.back().members.push_back(id);
+      filled += parameter.elements;
+    }
+  };
+  for (const bool expert : {false, true}) {
+    for (const bool decayed : {true, false}) collect(expert, decayed);
+  }
+  return groups;
+}
+
+std::vector<OwnedFragment> FlatGroup::fragments_of(Count owner) const {
+  const Count begin = owner * partition;
+  const Count end = begin + partition;
+  std::vector<OwnedFragment> fragments;
+  for (auto index = std::ranges::upper_bound(offsets, begin) - offsets.begin() - 1;
+       index < std::ssize(members) && offsets[index] < end; ++index) {
+    const Count first = std::max(begin, offsets[index]);
+    fragments.push_back(
+        {members[index], first - offsets[index], std::min(end, offsets[index + 1]) - first, first - begin});
+  }
+  return fragments;
+}
+
+std::vector<FlatGroup> flat_groups(const Scenario& scenario, const ModelGraph& graph, Partitioning partitioning) {
+  const Placement placement(scenario, 0);
+  std::vector<FlatGroup> groups;
+  for (ParameterGroup& members : parameter_groups(scenario, graph, scenario.moe.max_group_size)) {
+    FlatGroup group{std::move(members), {0}};
+    if (partitioning != Partitioning::none) group.owners = placement.size(replicas_of(group.expert));
+    if (partitioning == Partitioning::round_robin) group.members = dealt_round_robin(group.members, group.owners);
+    for (const LocalId member : group.members) {
+      group.offsets.push_back(group.offsets.back() + graph.parameters[member].elements);
+    }
+    const Count alignment = partitioning == Partitioning::none ? 1 : kPartitionAlignment;
+    group.partition = round_up(group.offsets.back(), alignment * group.owners) / group.owners;
+    groups.push_back(std::move(group));
+  }
+  return groups;
+}
+
+}  // namespace rankcast::zero

@@ -1,0 +1,206 @@
+#include "lowering/graph/attention_core.hpp"
+
+#include <array>
+#include <numeric>
+#include <utility>
+
+#include "lowering/graph/eager.hpp"
+#include "lowering/graph/exchange.hpp"
+#include "lowering/graph/recompute.hpp"
+#include "lowering/graph/views.hpp"
+
+namespace rankcast::graph {
+namespace {
+
+struct Attended {
+  Tensor output, log_sum_exp;
+};
+
+Attended attend_forward(Tracer& t, const kernel::Attend& sizes, const Qkv& qkv) {
+  Attended result{t.empty("attention output", qkv.query.shape().wide(sizes.heads * sizes.value_dim)),
+                  t.empty("attention log-sum-exp", {DType::fp32, qkv.query.rows(), sizes.heads})};
+  t.builder.launch(sizes, {qkv.query, qkv.key, qkv.value, out(result.output), out(result.log_sum_exp)});
+  return result;
+}
+
+/// FlashAttention sums the query's gradient in fp32, and makes the key's and value's for every query head.
+std::vector<Tensor> flash_scratch(Tracer& t, const kernel::Attend& sizes, const Shape& query) {
+  if (t.style.native) return {};
+  std::vector<Tensor> scratch{t.empty("attention scratch", query.as(DType::fp32))};
+  if (sizes.kv_heads < sizes.heads) {
+    scratch.push_back(t.empty("attention scratch", query));
+    scratch.push_back(t.empty("attention scratch", query.wide(sizes.heads * sizes.value_dim)));
+  }
+  return scratch;
+}
+
+Qkv attend_backward(Tracer& t, kernel::Attend sizes, const Tensor& dy, const Qkv& qkv, const Attended& saved) {
+  sizes.direction = Direction::backward;
+  Qkv gradient{t.empty("query gradient", qkv.query.shape()), t.empty("key gradient", qkv.key.shape()),
+               t.empty("value gradient", qkv.value.shape())};
+  const std::vector<Tensor> scratch = flash_scratch(t, sizes, qkv.query.shape());
+  t.builder.launch(sizes, {dy, qkv.query, qkv.key, qkv.value, saved.output, saved.log_sum_exp, out(gradient.query),
+                           out(gradient.key), out(gradient.value)});
+  return gradient;
+}
+
+void give_gradients(Step& step, Qkv gradient) {
+  step.dx[0] = std::move(gradient.query);
+  step.dx[1] = std::move(gradient.key);
+  step.dx[2] = std::move(gradient.value);
+}
+
+/// `bias` is only kept alive, as a masked kernel saves it.
+Tensor fused_attention(Tracer& t, const Qkv& qkv, const kernel::Attend& sizes, const Tensor& sinks,
+                       const Tensor& bias = {}) {
+  const Attended result = attend_forward(t, sizes, qkv);
+  return t.tape.record(result.output, {qkv.query.slot, qkv.key.slot, qkv.value.slot, sinks.slot},
+                       [&t, sizes, qkv, result, sinks, bias](Step& step) {
+                         give_gradients(step, attend_backward(t, sizes, step.dy[0], qkv, result));
+                         if (!step.wants(3)) return;
+                         step.dx[3] =
+                             t.opaque(Pattern::reduction, "sink gradient", sinks.shape(), {result.log_sum_exp});
+                       });
+}
+
+/// Given a mask, transformers repeats the key-value heads, and PyTorch's kernel skips no block.
+Tensor masked_sdpa(Tracer& t, Qkv qkv, kernel::Attend sizes, const Tensor& sinks) {
+  qkv.key = repeat_heads(t, qkv.key, sizes.qk_dim, sizes.heads / sizes.kv_heads);
+  qkv.value = repeat_heads(t, qkv.value, sizes.value_dim, sizes.heads / sizes.kv_heads);
+  sizes.kv_heads = qkv.key.width / sizes.qk_dim;
+  sizes.causal = false;
+  sizes.window = 0;
+  const Count planes = sizes.batch * (t.model.alibi ? sizes.heads : 1);
+  const Tensor bias = t.pointwise("attention mask", {t.style.dtype, planes * sizes.length, sizes.length}, {});
+  return fused_attention(t, qkv, sizes, sinks, bias);
+}
+
+/// Starts passing a block to the next rank of the ring, and returns the one that is arriving.
+Tensor pass_along(Tracer& t, const Tensor& block) {
+  Tensor next = t.empty("ring block", block.shape());
+  t.builder.wait_stream(Stream::exchange, Stream::compute);
+  const auto scope = t.builder.on(Stream::exchange);
+  t.builder.collective({CollectiveKind::shift, t.group(GroupRole::context)}, block, next);
+  return next;
+}
+
+Qkv unpack_block(const Qkv& own, const Tensor& block) {
+  return {own.query, block.part(0, own.key.shape()), block.part(own.key.elements.scale, own.value.shape())};
+}
+
+/// Calls `visit` with each rank's keys and values, while those of the next turn travel; it must wait for them.
+template <class Visit>
+void around_ring(Tracer& t, const Qkv& own, Visit visit) {
+  Tensor block = t.pointwise("ring block", own.key.shape().wide(own.key.width + own.value.width), {own.key, own.value});
+  for (Count turn = 1; turn <= t.scenario.cp; ++turn) {
+    Tensor next = turn < t.scenario.cp ? pass_along(t, block) : Tensor();
+    visit(unpack_block(own, block));
+    block = std::move(next);
+  }
+}
+
+/// The gradient of a block follows it around the ring, one turn behind.
+Qkv ring_backward(Tracer& t, const kernel::Attend& sizes, const Tensor& dy, const Qkv& own, const Attended& saved) {
+  const Tensor query = t.zeros("query gradient", own.query.shape());
+  Tensor leaving;
+  Tensor arriving = t.zeros("ring gradient", own.key.shape().wide(own.key.width + own.value.width));
+  around_ring(t, own, [&](const Qkv& turn) {
+    const Qkv gradient = attend_backward(t, sizes, dy, turn, saved);
+    t.builder.add_into(query, gradient.query);
+    t.builder.wait_stream(Stream::compute, Stream::exchange);
+    t.update(arriving, {gradient.key, gradient.value});
+    leaving = arriving;
+    arriving = pass_along(t, leaving);
+  });
+  t.builder.wait_stream(Stream::compute, Stream::exchange);
+  return unpack_block({query, own.key, own.value}, arriving);
+}
+
+/// Each rank holds an early and a late run of the sequence, so every turn costs as much as the causal local block.
+Tensor ring_attention(Tracer& t, const Qkv& own, const kernel::Attend& sizes, const Tensor& sinks) {
+  Attended total;
+  around_ring(t, own, [&](const Qkv& turn) {
+    const Attended part = attend_forward(t, sizes, turn);
+    if (total.output) {
+      t.update(total.log_sum_exp, {part.log_sum_exp});
+      t.update(total.output, {part.output, total.log_sum_exp});
+    } else {
+      total = part;
+    }
+    t.builder.wait_stream(Stream::compute, Stream::exchange);
+  });
+  return t.tape.record(total.output, {own.query.slot, own.key.slot, own.value.slot, sinks.slot},
+                       [&t, sizes, own, total, sinks](Step& step) {
+                         give_gradients(step, ring_backward(t, sizes, step.dy[0], own, total));
+                         if (step.wants(3)) step.dx[3] = t.zeros("sink gradient", sinks.shape());
+                       });
+}
+
+Tensor attend_locally(Tracer& t, const Qkv& qkv, const kernel::Attend& sizes, const Attention& attention,
+                      const Tensor& mask) {
+  const Tensor sinks = t.weight(attention.sinks);
+  if (t.scenario.cp > 1 && t.scenario.cp_kind == ContextParallelKind::ring) return ring_attention(t, qkv, sizes, sinks);
+  if (sizes.implementation == AttentionKind::eager || sizes.implementation == AttentionKind::fused_softmax) {
+    return attend_through_scores(t, qkv, sizes, attention, mask);
+  }
+  const bool needs_mask = sizes.implementation == AttentionKind::sdpa && !t.style.native && !t.style.megatron &&
+                          (sizes.window > 0 || t.model.alibi);
+  return needs_mask ? masked_sdpa(t, qkv, sizes, sinks) : fused_attention(t, qkv, sizes, sinks);
+}
+
+/// Transformer Engine takes cuDNN's kernel where that is the faster one, and it is priced as flash3.
+AttentionKind implementation_of(const Tracer& t) {
+  const AttentionKind kind = t.scenario.attention;
+  const bool fused = kind == AttentionKind::sdpa || kind == AttentionKind::flash;
+  return fused && t.style.transformer_engine ? AttentionKind::flash3 : kind;
+}
+
+Tensor attend_selectively(Tracer& t, const Qkv& qkv, const Attention& attention, const Tensor& mask) {
+  const Count length = qkv.query.rows().scale / t.layout.batch;
+  const kernel::Attend sizes{.implementation = implementation_of(t),
+                             .batch = t.layout.batch,
+                             .length = length,
+                             .heads = qkv.query.width / attention.qk_dim,
+                             .kv_heads = qkv.key.width / attention.qk_dim,
+                             .qk_dim = attention.qk_dim,
+                             .value_dim = attention.value_dim,
+                             .window = attention.window < length ? attention.window : 0};
+  if (t.scenario.recompute != Recompute::selective) return attend_locally(t, qkv, sizes, attention, mask);
+  return checkpoint(t, std::array{qkv.query, qkv.key, qkv.value}, usual_rerun(t),
+                    [&t, sizes, &attention, mask](std::span<const Tensor> saved) {
+                      return attend_locally(t, {saved[0], saved[1], saved[2]}, sizes, attention, mask);
+                    });
+}
+
+/// Ulysses: from all heads of a run of the sequence to some heads of all of it.
+Tensor trade_heads_for_sequence(Tracer& t, const Tensor& x, Count head_dim) {
+  const Count cp = t.scenario.cp;
+  Tensor y = repeat_heads(t, x, head_dim, cp / std::gcd(cp, x.width / head_dim));
+  const Count width = y.width / cp;
+  y = swap_axes(t, y, t.layout.tokens(), cp);
+  y = all_to_all(t, y, GroupRole::context);
+  return swap_axes(t, y, cp, t.layout.batch).reshaped(width);
+}
+
+Tensor trade_sequence_for_heads(Tracer& t, const Tensor& x) {
+  const Count cp = t.scenario.cp;
+  Tensor y = swap_axes(t, x, t.layout.batch, cp);
+  y = all_to_all(t, y, GroupRole::context);
+  return swap_axes(t, y, cp, t.layout.tokens()).reshaped(x.width * cp);
+}
+
+}  // namespace
+
+Tensor attend(Tracer& t, Qkv qkv, const Attention& attention, const Tensor& mask) {
+  for (Tensor* part : {&qkv.query, &qkv.key, &qkv.value}) *part = cast(t, *part, t.style.dtype);
+  if (t.scenario.cp == 1 || t.scenario.cp_kind == ContextParallelKind::ring) {
+    return attend_selectively(t, qkv, attention, mask);
+  }
+  qkv.query = trade_heads_for_sequence(t, qkv.query, attention.qk_dim);
+  qkv.key = trade_heads_for_sequence(t, qkv.key, attention.qk_dim);
+  qkv.value = trade_heads_for_sequence(t, qkv.value, attention.value_dim);
+  const Tensor output = attend_selectively(t, qkv, attention, mask);
+  return trade_sequence_for_heads(t, output);
+}
+
+}  // namespace rankcast::graph

@@ -1,0 +1,32 @@
+// Differentiable collectives. Inside a tensor-parallel region every rank has all tokens and a part of the sum; outside
+// it has the whole sum, of all tokens or, with sequence parallelism, of its own run of them.
+#pragma once
+
+#include "lowering/graph/tracer.hpp"
+
+namespace rankcast::graph {
+
+Tensor enter_tensor_region(Tracer& t, const Tensor& x);
+Tensor leave_tensor_region(Tracer& t, Tensor x);
+/// Keeps this tensor-parallel rank's run of rows of a tensor that all have, and the reverse.
+Tensor keep_own_rows(Tracer& t, const Tensor& x);
+Tensor restore_all_rows(Tracer& t, const Tensor& x);
+
+/// Equal parts to each member.
+Tensor all_to_all(Tracer& t, const Tensor& x, GroupRole role);
+/// Rows to the members of the expert group, by counts; the result has `rows`.
+Tensor all_to_all(Tracer& t, const Tensor& x, CountsId sent, CountsId received, Extent rows);
+
+// Not differentiable: the residual stream or its gradient, over GroupRole::forward_link or backward_link.
+
+Tensor receive_from_stage(Tracer& t, GroupRole link, const char* name);
+void send_to_stage(Tracer& t, GroupRole link, const Tensor& tensor);
+
+// Not differentiable. The result is allocated on the compute stream; the collective runs on `stream`, after all that
+// the compute stream has been given.
+
+Tensor gathered_rows(Tracer& t, const Tensor& shard, Stream stream = Stream::compute);
+/// Summed over tensor-parallel ranks, and scattered under sequence parallelism.
+Tensor reduced_rows(Tracer& t, Tensor partial, Stream stream = Stream::compute);
+
+}  // namespace rankcast::graph

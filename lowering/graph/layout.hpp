@@ -1,0 +1,49 @@
+// What a scenario means for one rank's passes: whose code runs, and on which share of the batch and the model.
+#pragma once
+
+#include <utility>
+
+#include "lowering/placement.hpp"
+#include "model/scenario.hpp"
+#include "program/kernel.hpp"
+
+namespace rankcast::graph {
+
+struct CodeStyle {
+  explicit CodeStyle(const Scenario& scenario);
+
+  bool native;    // the executor runs it: typed kernels and exact operands only
+  bool megatron;  // Megatron's model code under PyTorch, else transformers'
+  bool fused;     // norms, rotary positions and activations are one kernel each
+  bool compiled;
+  bool transformer_engine;  // Megatron's layers are Transformer Engine's
+  bool liger;               // the fused kernels are patched into transformers' code
+  bool autocast;            // trained weights and the residual stream are fp32, and matmuls cast what they read
+  DType dtype;              // of matmuls
+};
+
+struct RankLayout {
+  RankLayout(const Scenario& scenario, const Placement& placement);
+
+  Count batch;   // sequences in a pass
+  Count length;  // of each, on this rank
+  Count first_position;
+  Count tp, tp_index, ep, ep_index;
+  Count stage, stages, chunks, layers;
+  bool sequence_parallel;
+  bool vocabulary_parallel;
+  kernel::VocabularySlice vocabulary;
+
+  [[nodiscard]] Count tokens() const { return batch * length; }
+  /// Rows of the residual stream.
+  [[nodiscard]] Count stream_rows() const { return sequence_parallel ? ceil_div(tokens(), tp) : tokens(); }
+  /// A tensor-parallel rank's share of heads or columns; at least one.
+  [[nodiscard]] Count share(Count whole) const { return ceil_div(whole, tp); }
+
+  [[nodiscard]] bool begins_model(Count chunk) const { return stage == 0 && chunk == 0; }
+  [[nodiscard]] bool ends_model(Count chunk) const { return stage == stages - 1 && chunk == chunks - 1; }
+  /// From the first to before the second. Layers left over go to the middle, as the ends have other work.
+  [[nodiscard]] std::pair<Count, Count> layers_of(Count chunk) const;
+};
+
+}  // namespace rankcast::graph

@@ -1,0 +1,236 @@
+#include "lowering/graph/linear.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "lowering/graph/eager.hpp"
+#include "lowering/graph/exchange.hpp"
+#include "lowering/graph/views.hpp"
+
+namespace rankcast::graph {
+namespace {
+
+using kernel::Transpose;
+
+/// The three matmuls of y[rows, out] = x[rows, in] · weight.
+struct LinearMatmuls {
+  MatmulForm form;
+  Extent rows;
+  Count in = 0;
+
+  [[nodiscard]] Kernel over_rows(Count n, Count k, bool reads_transposed) const {
+    const Transpose layout = reads_transposed ? Transpose::a_bt : Transpose::a_b;
+    if (form.groups > 0) return kernel::GroupedMatmul{form.groups, rows, form.split, n, k, layout, false, form.fp8};
+    return kernel::Matmul{rows, n, k, layout, false, form.fp8};
+  }
+  [[nodiscard]] Kernel output() const { return over_rows(form.out, in, !form.transposed); }
+  [[nodiscard]] Kernel input_gradient() const { return over_rows(in, form.out, form.transposed); }
+  [[nodiscard]] Kernel weight_gradient(bool accumulate) const {
+    const auto [m, n] = form.transposed ? std::pair(in, form.out) : std::pair(form.out, in);
+    if (form.groups == 0) return kernel::Matmul{m, n, rows, Transpose::at_b, accumulate, form.fp8};
+    return kernel::GroupedMatmul{form.groups, rows, form.split, m, n, Transpose::at_b, accumulate, form.fp8};
+  }
+};
+
+void launch_matmul(Tracer& t, const Kernel& kernel, const Operand& a, const Operand& b, const Operand& bias,
+                   const Operand& result) {
+  if (std::holds_alternative<kernel::Matmul>(kernel)) {
+    t.builder.launch(kernel, {a, b, bias, result});
+  } else {
+    t.builder.launch(kernel, {a, b, result});
+  }
+}
+
+/// Scaled by its largest magnitude, which takes a pass of its own.
+Tensor in_fp8(Tracer& t, const Tensor& x) {
+  const Tensor largest = t.opaque(Pattern::reduction, "largest magnitude", {DType::fp32, 1}, {x});
+  return t.pointwise("fp8 copy", x.shape().as(DType::fp8), {x, largest});
+}
+
+/// Quantised weights are expanded, and fp8 copies made, for each matmul. Transformer Engine keeps its copies.
+Tensor readable_weight(Tracer& t, const Tensor& weight, const LinearMatmuls& matmuls) {
+  if (weight.dtype == DType::uint8) {
+    return t.pointwise("dequantised weight", {t.style.dtype, matmuls.form.out, matmuls.in}, {weight});
+  }
+  return matmuls.form.fp8 && !t.style.transformer_engine ? in_fp8(t, weight) : weight;
+}
+
+struct MatmulBackward {
+  Tracer& t;
+  LinearMatmuls matmuls;
+  Tensor x, weight;
+
+  /// Autograd's own linear layer reshapes or transposes its gradients.
+  [[nodiscard]] bool ends_in_view() const { return !t.style.native && !matmuls.form.custom; }
+
+  [[nodiscard]] Tensor input_gradient(const Tensor& dy, DType dtype) const {
+    const Tensor readable = readable_weight(t, weight, matmuls);
+    Tensor dx = t.empty("input gradient", {dtype, matmuls.rows, matmuls.in});
+    launch_matmul(t, matmuls.input_gradient(), dy, readable, {}, out(dx));
+    dx.viewed = ends_in_view();
+    return dx;
+  }
+
+  /// Megatron's function must still return a gradient, for its hook to fire. Transformer Engine's are resident.
+  void return_placeholder() const {
+    if (t.style.transformer_engine && t.held.parameters[weight.slot].layer != kNone) return;
+    const Count experts = std::max<Count>(1, matmuls.form.groups);
+    t.empty("placeholder gradient", weight.shape().tall(weight.elements.scale / experts));
+  }
+
+  [[nodiscard]] Tensor weight_gradient(const Tensor& dy, const Tensor& input) const {
+    const Operand main = t.main_gradient(weight);
+    Tensor dw = main ? Tensor() : t.empty("weight gradient", weight.shape());
+    const bool transposed = matmuls.form.transposed;
+    launch_matmul(t, matmuls.weight_gradient(static_cast<bool>(main)), transposed ? input : dy, transposed ? dy : input,
+                  {}, main ? main : out(dw));
+    dw.viewed = ends_in_view();
+    if (main && t.style.megatron) return_placeholder();
+    return dw;
+  }
+
+  /// In a matmul that opens a region, the input's gather hides behind the input gradient, and that gradient's
+  /// reduction behind the weight gradient.
+  void operator()(Step& step) const {
+    const Tensor& whole_dy = step.dy[0];
+    const bool overlaps = matmuls.form.opens_region;
+    const bool regathers = overlaps && t.layout.sequence_parallel && step.wants(1);
+    const Tensor dy = matmuls.form.fp8 ? in_fp8(t, whole_dy) : whole_dy;
+    const Tensor input = regathers ? gathered_rows(t, x, Stream::exchange) : x;
+    Tensor partial = step.wants(0) ? input_gradient(dy, whole_dy.dtype) : Tensor();
+    if (regathers) t.builder.wait_stream(Stream::compute, Stream::exchange);
+    if (overlaps && partial) {
+      step.dx[0] = reduced_rows(t, t.layout.sequence_parallel ? partial : std::exchange(partial, {}), Stream::exchange);
+    } else {
+      step.dx[0] = std::move(partial);
+    }
+    if (step.wants(1)) step.dx[1] = weight_gradient(dy, input);
+    if (step.wants(2)) {
+      const Count width = matmuls.form.out;
+      step.dx[2] = t.compute(kernel::ColumnSum{width}, "bias gradient", {whole_dy.dtype, width}, {whole_dy});
+    }
+    if (overlaps) t.builder.wait_stream(Stream::compute, Stream::exchange);
+  }
+};
+
+/// In place.
+Tensor add_bias(Tracer& t, Tensor y, const Tensor& bias) {
+  t.builder.launch(kernel::AddBias{y.width}, {y, bias, out(y)});
+  const SlotId slot = y.slot;
+  return t.tape.record(std::move(y), {slot, bias.slot}, [&t, shape = bias.shape()](Step& step) {
+    if (step.wants(1))
+      step.dx[1] = t.compute(kernel::ColumnSum{step.dy[0].width}, "bias gradient", shape, {step.dy[0]});
+    step.dx[0] = step.take();
+  });
+}
+
+MatmulForm form_of(const Tracer& t, ParameterId weight, Count in, const char* name) {
+  const bool zero3 = t.scenario.framework == Framework::deepspeed && t.scenario.zero_stage == 3;
+  return {.out = t.values_of(weight) / in, .name = name, .custom = zero3 && !t.style.native};
+}
+
+Tensor adapter_matmul(Tracer& t, const Tensor& x, ParameterId adapter, const char* name) {
+  const ModuleCall call(t, t.owner_of(adapter));
+  const Tensor input = cast(t, x, t.style.dtype);
+  return matmul(t, input, matmul_weight(t, adapter), {}, form_of(t, adapter, x.width, name));
+}
+
+/// PEFT casts the input to the adapters' type, and the Trainer's autocast casts it back for the matmul. PEFT scales by
+/// alpha / rank, which the native runtime takes to be 1.
+Tensor add_adapter(Tracer& t, const Tensor& x, const Tensor& base, const Linear& layer) {
+  Tensor update = cast(t, x, t.weight(layer.lora_a).dtype);
+  update = adapter_matmul(t, update, layer.lora_a, "adapter state");
+  update = adapter_matmul(t, update, layer.lora_b, "adapter output");
+  if (!t.style.native && !t.style.compiled) update = scale(t, update);
+  return add(t, base, update, "adapted output");
+}
+
+struct LayerOptions {
+  bool opens_region = false;
+  bool with_bias = true;
+};
+
+Tensor base_matmul(Tracer& t, const Tensor& x, const Linear& layer, const char* name, LayerOptions options) {
+  Tensor input = contiguous(t, x);
+  input = cast(t, input, t.style.dtype);
+  const Tensor weight = matmul_weight(t, layer.weight);
+  const Tensor bias = options.with_bias ? matmul_weight(t, layer.bias) : Tensor();
+  MatmulForm form = form_of(t, layer.weight, x.width, name);
+  form.transposed = layer.transposed;
+  form.custom &= !layer.transposed;
+  form.fp8 = narrows_to_fp8(t) && layer.module != t.model.head.module;
+  form.opens_region = options.opens_region;
+  return matmul(t, input, weight, bias, form);
+}
+
+Tensor apply_layer(Tracer& t, const Tensor& x, const Linear& layer, const char* name, LayerOptions options) {
+  const Tensor y = base_matmul(t, x, layer, name, options);
+  return layer.lora_a == kNone || t.reference ? y : add_adapter(t, x, y, layer);
+}
+
+/// Where column-parallel layers enter the tensor-parallel region.
+enum class RegionEntry : std::uint8_t { shared, each_layer, in_matmul };
+
+RegionEntry region_entry(const Tracer& t) {
+  if (t.style.megatron) return t.scenario.lora_rank == 0 ? RegionEntry::in_matmul : RegionEntry::each_layer;
+  return t.scenario.framework == Framework::deepspeed ? RegionEntry::each_layer : RegionEntry::shared;
+}
+
+}  // namespace
+
+bool narrows_to_fp8(const Tracer& t) { return t.scenario.precision == Precision::fp8; }
+
+Tensor matmul_weight(Tracer& t, ParameterId parameter) {
+  Tensor weight = t.weight(parameter);
+  if (!weight || weight.dtype == DType::uint8 || weight.dtype == t.style.dtype) return weight;
+  Tensor copy = cast(t, weight, t.style.dtype);
+  if (t.autocast_cache != nullptr && weight.tracked()) t.autocast_cache->push_back(copy);
+  return copy;
+}
+
+Tensor matmul(Tracer& t, const Tensor& x, const Tensor& weight, const Tensor& bias, const MatmulForm& form) {
+  const Tensor own = form.fp8 ? in_fp8(t, x) : x;
+  const Tensor input = form.opens_region && t.layout.sequence_parallel ? gathered_rows(t, own) : own;
+  const LinearMatmuls matmuls{form, input.rows(), x.width};
+  const Tensor readable = readable_weight(t, weight, matmuls);
+  Tensor y = t.empty(form.name, {x.dtype, matmuls.rows, form.out});
+  launch_matmul(t, matmuls.output(), input, readable, bias, out(y));
+  if (form.custom) t.saved_here();
+  return t.tape.record(std::move(y), {x.slot, weight.slot, bias.slot},
+                       MatmulBackward{t, matmuls, kept_if(weight.tracked() || form.custom, own), weight});
+}
+
+Tensor linear(Tracer& t, const Tensor& x, const Linear& layer, const char* name) {
+  const ModuleCall call(t, layer.module);
+  return apply_layer(t, x, layer, name, {});
+}
+
+Tensor linear_in_fp32(Tracer& t, const Tensor& x, const Linear& layer, const char* name) {
+  const ModuleCall call(t, layer.module);
+  const Tensor input = cast(t, x, DType::fp32);
+  const Tensor weight = cast(t, t.weight(layer.weight), DType::fp32);
+  const Tensor bias = cast(t, t.weight(layer.bias), DType::fp32);
+  return matmul(t, input, weight, bias, form_of(t, layer.weight, x.width, name));
+}
+
+Tensor column_input(Tracer& t, const Tensor& x) {
+  return region_entry(t) == RegionEntry::shared ? enter_tensor_region(t, x) : x;
+}
+
+Tensor column_linear(Tracer& t, const Tensor& x, const Linear& layer, const char* name) {
+  const ModuleCall call(t, layer.module);
+  const RegionEntry entry = region_entry(t);
+  const Tensor input = entry == RegionEntry::each_layer ? enter_tensor_region(t, x) : x;
+  return apply_layer(t, input, layer, name, {.opens_region = t.layout.tp > 1 && entry == RegionEntry::in_matmul});
+}
+
+Tensor row_linear(Tracer& t, const Tensor& x, const Linear& layer, const char* name) {
+  const ModuleCall call(t, layer.module);
+  // The bias must be added once, after the sum. Megatron folds that into its next kernel, at no cost.
+  const bool bias_after_sum = t.layout.tp > 1 && !t.style.megatron && layer.bias != kNone;
+  Tensor y = apply_layer(t, x, layer, name, {.with_bias = !bias_after_sum});
+  y = leave_tensor_region(t, std::move(y));
+  return bias_after_sum ? add_bias(t, std::move(y), t.weight(layer.bias)) : y;
+}
+
+}  // namespace rankcast::graph

@@ -1,0 +1,171 @@
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <utility>
+
+#include "lowering/graph/eager.hpp"
+#include "lowering/graph/exchange.hpp"
+#include "lowering/graph/layers.hpp"
+#include "lowering/graph/linear.hpp"
+
+namespace rankcast::graph {
+namespace {
+
+/// The last token of a sequence has no label.
+float share_of_one_label(const Scenario& scenario, Count sequences) {
+  return static_cast<float>(1.0 / static_cast<double>(sequences * std::max<Count>(1, scenario.seq_len - 1)));
+}
+
+/// Every tensor-parallel rank computes the same loss.
+kernel::CrossEntropy loss_kernel(const Tracer& t) {
+  return {share_of_one_label(t.scenario, t.scenario.global_batch() * t.layout.tp)};
+}
+
+/// The policy averages over context-parallel ranks too, though their parts of a sequence add up.
+kernel::CrossEntropyGradient gradient_kernel(const Tracer& t) {
+  const Scenario& scenario = t.scenario;
+  return {t.layout.vocabulary,
+          share_of_one_label(scenario, scenario.micro_batch * scenario.grad_accum) * static_cast<float>(scenario.cp)};
+}
+
+/// Adds to the loss, and returns each row's log-sum-exp.
+Tensor score_logits(Tracer& t, const Tensor& logits, const Tensor& labels) {
+  const Shape column{DType::fp32, logits.rows(), 1};
+  Tensor partial =
+      t.compute(kernel::LogitStatistics{t.layout.vocabulary}, "logit statistics", column.wide(3), {logits, labels});
+  if (t.layout.vocabulary_parallel) partial = gathered_rows(t, partial);
+  Tensor log_sum_exp = t.empty("log-sum-exp", column);
+  t.builder.launch(loss_kernel(t), {partial, labels, out(log_sum_exp), inout(t.builder.program().loss)});
+  return log_sum_exp;
+}
+
+/// `gradient` gives the logits' gradient.
+template <class Gradient>
+void start_backward(Tracer& t, const Tensor& logits, Gradient gradient) {
+  t.tape.record(std::span<Tensor>(), {&logits.slot, 1}, [&t, gradient = std::move(gradient)](Step& step) {
+    const ScopedValue category(t.category, Category::logits);
+    step.dx[0] = gradient();
+  });
+}
+
+/// The logits are saved, and become their own gradient.
+void fused_cross_entropy(Tracer& t, const Tensor& logits, const Tensor& labels) {
+  start_backward(t, logits, [&t, logits, labels, log_sum_exp = score_logits(t, logits, labels)] {
+    t.builder.launch(gradient_kernel(t), {logits, labels, log_sum_exp, out(logits)});
+    return logits;
+  });
+}
+
+/// transformers: log_softmax of an fp32 copy, then nll_loss.
+void eager_cross_entropy(Tracer& t, const Tensor& logits, const Tensor& labels) {
+  const Tensor wide = cast(t, logits, DType::fp32);
+  Tensor logarithms = t.opaque(Pattern::softmax, "log-probabilities", wide.shape(), {wide});
+  logarithms = t.tape.record(logarithms, {wide.slot}, [&t, logarithms](Step& step) {
+    const ScopedValue category(t.category, Category::logits);
+    step.dx[0] = t.opaque(Pattern::softmax, "logit gradient", logarithms.shape(), {step.dy[0], logarithms});
+  });
+  const Operand picked = logarithms.slice(0, labels.elements.scale);
+  t.builder.launch(kernel::Opaque{Pattern::indexed}, {picked, labels, inout(t.builder.program().loss)});
+  start_backward(t, logarithms, [&t, labels, shape = wide.shape()] {
+    Tensor gradient = t.zeros("log-probability gradient", shape);
+    t.update(gradient.part(0, shape.wide(1)), {labels}, Pattern::indexed);
+    return gradient;
+  });
+}
+
+/// Megatron: one fp32 copy turns into the softmax and then into the gradient, with three sums over the ranks between.
+void vocabulary_parallel_cross_entropy(Tracer& t, const Tensor& logits, const Tensor& labels) {
+  const Tensor wide = cast(t, logits, DType::fp32);
+  const Shape column = wide.shape().wide(1);
+  const auto over_ranks = [&t](Tensor values, bool maximum) {
+    if (t.layout.vocabulary_parallel) t.builder.all_reduce(t.group(GroupRole::tensor), values, maximum);
+    return values;
+  };
+  const Tensor largest = over_ranks(t.opaque(Pattern::reduction, "largest logit", column, {wide}), true);
+  t.update(wide, {largest});
+  const Tensor picked = over_ranks(t.opaque(Pattern::indexed, "label's logit", column, {labels}), false);
+  t.update(wide);
+  const Tensor sum = over_ranks(t.opaque(Pattern::reduction, "sum of exponentials", column, {wide}), false);
+  t.update(wide, {sum});
+  t.builder.launch(kernel::Opaque{Pattern::reduction}, {sum, picked, inout(t.builder.program().loss)});
+  start_backward(t, wide, [&t, gradient = wide, labels, column] {
+    t.update(gradient.part(0, column), {labels}, Pattern::indexed);
+    t.update(gradient);
+    return gradient;
+  });
+}
+
+/// Liger takes as many tokens at a time as make the logits about as large as the hidden states.
+Count tokens_in_logit_chunk(Count tokens, Count hidden, Count vocab_size) {
+  return static_cast<Count>(std::bit_ceil(static_cast<std::uint64_t>(ceil_div(tokens, ceil_div(vocab_size, hidden)))));
+}
+
+/// Liger: the head and the loss a chunk at a time, with both gradients made in the forward pass.
+void fused_linear_cross_entropy(Tracer& t, const Tensor& hidden, const Tensor& labels) {
+  const ModuleCall call(t, t.model.head.module);
+  Tensor x = t.layout.vocabulary_parallel ? enter_tensor_region(t, hidden) : hidden;
+  x = cast(t, x, t.style.dtype);
+  const Tensor weight = matmul_weight(t, t.model.head.weight);
+  const Count tokens = x.rows().scale;
+  const Count vocab_size = t.layout.vocabulary.width;
+  const Tensor dx = x.tracked() ? t.zeros("hidden gradient", x.shape()) : Tensor();
+  const Tensor dw = t.tape.recording && weight.tracked() ? t.zeros("head gradient", weight.shape()) : Tensor();
+
+  const Count chunk = tokens_in_logit_chunk(tokens, x.width, vocab_size);
+  Tensor logits;
+  for (Count first = 0; first < tokens; first += chunk) {
+    const Count rows = std::min(chunk, tokens - first);
+    const Operand input = x.slice(first * x.width, rows * x.width);
+    const Tensor targets = labels.part(first, labels.shape().tall(rows));
+    logits = t.compute(kernel::Matmul{rows, vocab_size, x.width}, "logits", {x.dtype, rows, vocab_size},
+                       {input, weight, {}});
+    const Tensor log_sum_exp = score_logits(t, logits, targets);
+    if (!dx && !dw) continue;
+    t.builder.launch(gradient_kernel(t), {logits, targets, log_sum_exp, out(logits)});
+    if (dx) {
+      t.builder.launch(kernel::Matmul{rows, x.width, vocab_size, kernel::Transpose::a_b},
+                       {logits, weight, {}, out(dx.slice(first * x.width, rows * x.width))});
+    }
+    if (!dw) continue;
+    Tensor part = t.compute(kernel::Matmul{vocab_size, x.width, rows, kernel::Transpose::at_b},
+                            "head gradient of a chunk", weight.shape(), {logits, input, {}});
+    if (part.dtype != DType::fp32) part = t.copy("head gradient of a chunk", part, DType::fp32);
+    t.builder.add_into(dw, part);
+  }
+  t.tape.record(std::span<Tensor>(), std::array{x.slot, weight.slot}, [&t, dx, dw](Step& step) {
+    step.dx = {dx, dw};
+    for (const Tensor& gradient : step.dx) {
+      if (gradient) t.update(gradient);
+    }
+  });
+}
+
+Tensor head_logits(Tracer& t, const Tensor& hidden) {
+  if (!t.layout.vocabulary_parallel) return linear(t, hidden, t.model.head, "logits");
+  const Tensor input = column_input(t, hidden);
+  return column_linear(t, input, t.model.head, "logits");
+}
+
+}  // namespace
+
+void add_loss(Tracer& t, const Tensor& hidden, const Tensor& labels) {
+  const ScopedValue category(t.category, Category::logits);
+  const LossKind kind = t.scenario.loss;
+  if (kind == LossKind::fused_linear_ce) {
+    fused_linear_cross_entropy(t, hidden, labels);
+    return;
+  }
+  Tensor logits = head_logits(t, hidden);
+  if (t.model.logit_softcap && !t.style.compiled) logits = softcap(t, logits);
+  if (kind == LossKind::fused_ce || t.style.compiled || t.style.native) {
+    // Liger's kernel stands in for cross_entropy alone, inside transformers' function, which has already widened.
+    const bool widens = t.style.liger || (t.style.native && kind == LossKind::hf);
+    fused_cross_entropy(t, widens ? cast(t, logits, DType::fp32) : logits, labels);
+  } else if (kind == LossKind::vocab_parallel || t.layout.vocabulary_parallel) {
+    vocabulary_parallel_cross_entropy(t, logits, labels);
+  } else {
+    eager_cross_entropy(t, logits, labels);
+  }
+}
+
+}  // namespace rankcast::graph

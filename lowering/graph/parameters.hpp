@@ -1,0 +1,34 @@
+// Which shards of which parameters a rank holds.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "lowering/graph/layout.hpp"
+#include "lowering/graph/model_graph.hpp"
+
+namespace rankcast::graph {
+
+struct Holding {
+  LocalId local = kNone;  // none on another rank, or where Megatron has fused it into another matrix
+  Count values = 0;       // LocalParameter::elements, unless it is quantised
+};
+
+struct RankParameters {
+  std::shared_ptr<const std::vector<Module>> modules;  // the model's, then those of DPO's reference model
+  std::vector<LocalParameter> parameters;
+  std::vector<std::vector<LocalId>> module_weights;
+  std::vector<ModuleId> layers;
+  std::vector<Holding> holdings;  // by ParameterId
+  LocalId first_reference = kNone;
+};
+
+RankParameters place_parameters(const Scenario& scenario, const CodeStyle& style, const RankLayout& layout);
+
+/// Whether Megatron computes it with `first` in one matmul, whose weight then stands under `first` alone.
+bool fused_with(const CodeStyle& style, const Linear& first, const Linear& other);
+
+/// The type of the embedding, and so of the residual stream.
+DType stream_dtype(const Scenario& scenario, const CodeStyle& style);
+
+}  // namespace rankcast::graph

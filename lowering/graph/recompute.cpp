@@ -1,0 +1,110 @@
+#include "lowering/graph/recompute.hpp"
+
+#include <utility>
+
+namespace rankcast::graph {
+namespace {
+
+/// Gives the region's inputs back in the backward pass.
+using Restore = std::function<std::vector<Tensor>()>;
+
+struct Recomputation {
+  Tracer& t;
+  Restore restore;
+  Rerun rerun;
+  Region region;
+  std::vector<SlotId> parameters;
+
+  /// Records the region's steps, and returns the slot of its output.
+  [[nodiscard]] SlotId run_again(std::span<const Tensor> inputs) const {
+    const std::size_t begin = t.position();
+    const ScopedValue category(t.category, Category::activations);
+    const SlotId output = region(inputs).slot;
+    if (rerun == Rerun::until_saved) t.drop_unneeded_tail(begin);
+    return output;
+  }
+
+  void operator()(Step& step) const {
+    std::vector<Tensor> inputs = restore();
+    for (std::size_t index = 0; index < inputs.size(); ++index) {
+      if (step.wants(index)) inputs[index] = t.tape.watch(std::move(inputs[index]));
+    }
+    const std::size_t floor = t.tape.size();
+    const SlotId output = run_again(inputs);
+    t.tape.hold(parameters, -1);
+    t.tape.accumulate(output, step.take());
+    t.tape.unwind(floor);
+    for (std::size_t index = 0; index < inputs.size(); ++index)
+      step.dx[index] = t.tape.take_gradient(inputs[index].slot);
+  }
+};
+
+Tensor run_unrecorded(Tracer& t, std::span<const Tensor> inputs, const Region& region, std::vector<SlotId>& used) {
+  const ScopedValue recording(t.tape.recording, false);
+  const ScopedValue collecting(t.tape.skipped_parameters, &used);
+  return region(inputs);
+}
+
+Tensor checkpoint_with(Tracer& t, std::span<const Tensor> inputs, Rerun rerun, Region region, Restore restore) {
+  std::vector<SlotId> parameters;
+  Tensor output = run_unrecorded(t, inputs, region, parameters);
+  std::vector<SlotId> slots;
+  bool differentiable = !parameters.empty();
+  for (const Tensor& input : inputs) {
+    slots.push_back(input.slot);
+    differentiable |= input.tracked();
+  }
+  if (!differentiable) return output;
+  t.tape.hold(parameters, 1);
+  t.tape.push({&output, 1}, slots,
+              Recomputation{t, std::move(restore), rerun, std::move(region), std::move(parameters)});
+  return output;
+}
+
+}  // namespace
+
+Rerun usual_rerun(const Tracer& t) { return t.style.megatron ? Rerun::whole : Rerun::until_saved; }
+
+Tensor checkpoint(Tracer& t, std::span<const Tensor> inputs, Rerun rerun, Region region) {
+  if (!t.tape.recording) return region(inputs);
+  return checkpoint_with(t, inputs, rerun, std::move(region),
+                         [saved = std::vector(inputs.begin(), inputs.end())] { return saved; });
+}
+
+struct OffloadedCheckpoints::Parked {
+  Tensor device, host;
+
+  void send_to_host(Tracer& t) {
+    host = t.empty("offloaded layer input", device.shape(), t.scenario.pin_memory ? Tier::pinned : Tier::pageable);
+    transfer(t, Stream::device_to_host, device, host);
+    Recorder::record_stream(device, Stream::device_to_host);
+  }
+
+  Tensor fetch(Tracer& t) const {
+    if (device) return device;
+    const ScopedValue category(t.category, Category::activations);
+    Tensor fetched = t.empty("layer input", host.shape());
+    t.builder.wait_stream(Stream::host_to_device, Stream::device_to_host);
+    transfer(t, Stream::host_to_device, host, fetched);
+    t.builder.wait_stream(Stream::compute, Stream::host_to_device);
+    return fetched;
+  }
+
+  static void transfer(Tracer& t, Stream stream, const Tensor& from, const Tensor& to) {
+    t.builder.wait_stream(stream, Stream::compute);
+    const auto scope = t.builder.on(stream);
+    t.builder.copy(from, to);
+  }
+};
+
+Tensor OffloadedCheckpoints::operator()(const Tensor& input, Region region) {
+  constexpr std::size_t kKeptOnDevice = 3;  // the newest, and the two that left last
+  if (!t_.tape.recording) return region({&input, 1});
+  if (inputs_.size() >= kKeptOnDevice) inputs_[inputs_.size() - kKeptOnDevice]->device = {};
+  if (!inputs_.empty()) inputs_.back()->send_to_host(t_);
+  inputs_.push_back(std::make_shared<Parked>(Parked{input}));
+  return checkpoint_with(t_, {&input, 1}, usual_rerun(t_), std::move(region),
+                         [&t = t_, parked = inputs_.back()] { return std::vector{parked->fetch(t)}; });
+}
+
+}  // namespace rankcast::graph

@@ -1,0 +1,98 @@
+#include "lowering/graph/tracer.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace rankcast::graph {
+namespace {
+
+// Until a policy places them, weights and main gradients stand in operands as buffers below kNone.
+constexpr BufferId placeholder(LocalId parameter, bool gradient) {
+  return kNone - 1 - 2 * parameter - (gradient ? 1 : 0);
+}
+
+bool is_called(const Module& module) { return module.type != "ModuleList" && module.type != "ModuleDict"; }
+
+ModuleId running_copy(const Tracer& t, ModuleId module) {
+  if (module == kNone || !t.reference || t.held.first_reference == kNone) return module;
+  return module + static_cast<ModuleId>(t.model.modules.size());
+}
+
+}  // namespace
+
+Tracer::Tracer(const Scenario& traced, const Placement& place)
+    : scenario(traced),
+      model(*traced.model),
+      placement(place),
+      style(traced),
+      layout(traced, place),
+      held(place_parameters(traced, style, layout)),
+      tape(*this, held.parameters, held.modules->size()) {
+  Program& program = builder.program();
+  // About what an eager layer needs. It spares the copies that growing the tables would make.
+  constexpr Count kKernelsInLayer = 200;
+  const Count kernels = std::min<Count>(ceil_div(layout.layers, layout.stages), 256) * kKernelsInLayer;
+  program.kernels.reserve(kernels);
+  program.buffers.reserve(kernels);
+  program.operands.reserve(3 * kernels);
+  program.rank = place.rank();
+  program.modules = held.modules;
+  program.loss = builder.declare("loss", DType::fp32, 1, Category::temporaries);
+}
+
+Tensor Tracer::weight(ParameterId parameter) const {
+  if (parameter == kNone) return {};
+  LocalId local = held.holdings[parameter].local;
+  if (reference && held.first_reference != kNone) local += held.first_reference;
+  const LocalParameter& shard = held.parameters[local];
+  return {{placeholder(local, false), shard.dtype, Access::read, 0, shard.elements},
+          nullptr,
+          1,
+          shard.trainable ? local : kNone};
+}
+
+Operand Tracer::main_gradient(const Tensor& weight) const {
+  if (scenario.framework != Framework::megatron || weight.buffer != placeholder(weight.slot, false)) return {};
+  return {placeholder(weight.slot, true), scenario.grad_dtype, Access::update, 0, weight.elements};
+}
+
+ModelGraph Tracer::finish(std::vector<Op> setup, std::vector<Chunk> chunks) {
+  ModelGraph graph{std::move(builder.program()), std::move(held.parameters), std::move(held.module_weights),
+                   std::move(held.layers),       std::move(setup),           std::move(chunks)};
+  for (std::int32_t index = 0; Operand & operand : graph.tables.operands) {
+    if (const BufferId code = placeholder(0, false) - operand.buffer; code >= 0) {
+      (code % 2 == 0 ? graph.weight_uses : graph.main_gradient_uses).push_back({index, code / 2});
+      operand.buffer = kNone;
+    }
+    ++index;
+  }
+  return graph;
+}
+
+ModuleCall::ModuleCall(Tracer& tracer, ModuleId module)
+    : tracer_(tracer),
+      module_(running_copy(tracer, module)),
+      scope_(tracer.builder.within(module == kNone ? tracer.builder.module() : module_)) {
+  enter(module_);
+}
+
+void ModuleCall::enter(ModuleId module) {
+  if (module == kNone || tracer_.tape.inside(module)) {
+    outer_ = module;
+    return;
+  }
+  const Module& entry = (*tracer_.held.modules)[module];
+  enter(entry.parent);
+  if (!is_called(entry)) return;
+  if (!tracer_.style.native && !tracer_.style.compiled) tracer_.builder.host_task(HostTask::module_call);
+  tracer_.tape.enter(module);
+}
+
+ModuleCall::~ModuleCall() {
+  const std::vector<Module>& modules = *tracer_.held.modules;
+  for (ModuleId module = module_; module != outer_; module = modules[module].parent) {
+    if (is_called(modules[module])) tracer_.tape.exit(module);
+  }
+}
+
+}  // namespace rankcast::graph

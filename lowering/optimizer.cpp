@@ -1,0 +1,149 @@
+#include "lowering/optimizer.hpp"
+
+#include <algorithm>
+#include <vector>
+
+namespace rankcast {
+namespace {
+
+constexpr Count kQuantizationBlock = 256;  // bitsandbytes keeps an fp32 scale for each
+
+/// Launches one multi-tensor operation; `operands_of` lists what it touches of one tensor.
+template <class OperandsOf>
+void launch_for_each(ProgramBuilder& builder, std::size_t tensors, OperandsOf operands_of) {
+  constexpr std::size_t kTensorsInLaunch = 64;
+  std::vector<Operand> operands;
+  for (std::size_t first = 0; first < tensors; first += kTensorsInLaunch) {
+    operands.clear();
+    for (std::size_t index = first; index < std::min(tensors, first + kTensorsInLaunch); ++index) {
+      for (const Operand& operand : operands_of(index)) operands.push_back(operand);
+    }
+    builder.launch(kernel::Opaque{}, operands);
+  }
+}
+
+Operand allocate_beside(ProgramBuilder& builder, const char* name, const Operand& moment) {
+  return builder.allocate(name, moment.dtype, moment.elements, Category::temporaries, builder.tier_of(moment));
+}
+
+/// Weight decay and both moments, which PyTorch's unfused variants update in place.
+void update_moments(ProgramBuilder& builder, std::span<const TensorUpdate> updates) {
+  const auto each = [&](auto operands_of) {
+    launch_for_each(builder, updates.size(), [&](std::size_t index) { return operands_of(updates[index]); });
+  };
+  each([](const TensorUpdate& one) { return std::array{inout(one.tensor.weights)}; });
+  each([](const TensorUpdate& one) { return std::array{in(one.gradient), inout(one.tensor.first_moment)}; });
+  each([](const TensorUpdate& one) { return std::array{inout(one.tensor.second_moment)}; });
+  each([](const TensorUpdate& one) { return std::array{in(one.gradient), inout(one.tensor.second_moment)}; });
+}
+
+void update_foreach(ProgramBuilder& builder, std::span<const TensorUpdate> updates) {
+  update_moments(builder, updates);
+  std::vector<Operand> roots;
+  for (const TensorUpdate& update : updates) {
+    roots.push_back(allocate_beside(builder, "Adam's square roots", update.tensor.second_moment));
+  }
+  const auto each = [&](auto operands_of) { launch_for_each(builder, updates.size(), operands_of); };
+  each([&](std::size_t i) { return std::array{in(updates[i].tensor.second_moment), out(roots[i])}; });
+  each([&](std::size_t i) { return std::array{inout(roots[i])}; });  // bias correction
+  each([&](std::size_t i) { return std::array{inout(roots[i])}; });  // epsilon
+  each([&](std::size_t i) {
+    return std::array{in(updates[i].tensor.first_moment), in(roots[i]), inout(updates[i].tensor.weights)};
+  });
+  for (const Operand& root : roots) builder.release(root);
+}
+
+void update_in_loop(ProgramBuilder& builder, std::span<const TensorUpdate> updates) {
+  Operand previous;  // Python rebinds the name only once the next denominator exists
+  for (const TensorUpdate& update : updates) {
+    const OptimizedTensor& tensor = update.tensor;
+    update_moments(builder, {&update, 1});
+    const Operand root = allocate_beside(builder, "Adam's square roots", tensor.second_moment);
+    builder.launch(kernel::Opaque{}, {in(tensor.second_moment), out(root)});
+    const Operand denominator = allocate_beside(builder, "Adam's denominator", tensor.second_moment);
+    builder.launch(kernel::Opaque{}, {in(root), out(denominator)});
+    builder.release(root);
+    builder.launch(kernel::Opaque{}, {inout(denominator)});
+    if (previous) builder.release(previous);
+    builder.launch(kernel::Opaque{}, {in(tensor.first_moment), in(denominator), inout(tensor.weights)});
+    previous = denominator;
+  }
+  if (previous) builder.release(previous);
+}
+
+void update_fused(Lowering& lowering, OptimizerKind kind, const TensorUpdate& update, const Operand& clip_factor,
+                  float gradient_scale) {
+  const Scenario& scenario = lowering.scenario;
+  const OptimizedTensor& tensor = update.tensor;
+  lowering.builder.launch(
+      kernel::OptimizerUpdate{.kind = kind,
+                              .lr = static_cast<float>(scenario.lr),
+                              .beta1 = static_cast<float>(scenario.beta1),
+                              .beta2 = static_cast<float>(scenario.beta2),
+                              .weight_decay = tensor.decayed ? static_cast<float>(scenario.weight_decay) : 0,
+                              .gradient_scale = gradient_scale},
+      {in(update.gradient), in(clip_factor), inout(tensor.weights), inout(tensor.first_moment),
+       inout(tensor.second_moment), out(update.rounded_weights)});
+}
+
+}  // namespace
+
+OptimizedTensor declare_optimized(Lowering& lowering, const Operand& weights, DType state_dtype, bool decayed) {
+  ProgramBuilder& builder = lowering.builder;
+  const OptimizerKind kind = lowering.scenario.optimizer;
+  const Tier home = builder.tier_of(weights);
+  const Tier tier = home == Tier::pinned || home == Tier::locked ? Tier::pageable : home;
+  Count elements = weights.elements.scale;
+  if (kind == OptimizerKind::adamw_8bit) {
+    state_dtype = DType::uint8;
+    elements += size_of(DType::fp32) * ceil_div(elements, kQuantizationBlock);
+  }
+  OptimizedTensor tensor{.weights = weights, .decayed = decayed};
+  if (kind == OptimizerKind::sgd) return tensor;
+  tensor.first_moment = builder.declare("first moment", state_dtype, elements, Category::optimizer_state, tier);
+  if (kind == OptimizerKind::lion) return tensor;
+  tensor.second_moment = builder.declare("second moment", state_dtype, elements, Category::optimizer_state, tier);
+  return tensor;
+}
+
+void create_moments(Lowering& lowering, const OptimizedTensor& tensor) {
+  for (const Operand& moment : {tensor.first_moment, tensor.second_moment}) {
+    if (!moment) continue;
+    lowering.builder.allocate(moment);
+    lowering.builder.fill(moment);
+  }
+}
+
+void update_group(Lowering& lowering, OptimizerKind kind, std::span<const TensorUpdate> updates,
+                  const Operand& clip_factor, float gradient_scale) {
+  ProgramBuilder& builder = lowering.builder;
+  if (lowering.native() || (kind != OptimizerKind::adamw_foreach && kind != OptimizerKind::adamw_loop)) {
+    for (const TensorUpdate& update : updates) update_fused(lowering, kind, update, clip_factor, gradient_scale);
+    return;
+  }
+  if (kind == OptimizerKind::adamw_foreach) {
+    update_foreach(builder, updates);
+  } else {
+    update_in_loop(builder, updates);
+  }
+  for (const TensorUpdate& update : updates) {
+    if (update.rounded_weights) builder.copy(update.tensor.weights, update.rounded_weights);
+  }
+}
+
+float norm_share(const Lowering& lowering, const LocalParameter& parameter) {
+  const Count copies = (parameter.tensor_sharded ? 1 : lowering.scenario.tp) * (parameter.tied_across_stages ? 2 : 1);
+  return 1 / static_cast<float>(copies);
+}
+
+void reduce_norm_over_model(Lowering& lowering, const Operand& sum_of_squares) {
+  lowering.builder.all_reduce(lowering.group(GroupRole::tensor), sum_of_squares);
+  lowering.builder.all_reduce(lowering.group(GroupRole::pipeline), sum_of_squares);
+}
+
+void sum_partial_gradient(Lowering& lowering, const LocalParameter& parameter, const Operand& gradient) {
+  if (parameter.tensor_partial) lowering.builder.all_reduce(lowering.group(GroupRole::tensor), gradient);
+  if (parameter.tied_across_stages) lowering.builder.all_reduce(lowering.group(GroupRole::tied_weights), gradient);
+}
+
+}  // namespace rankcast

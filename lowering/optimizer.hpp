@@ -1,0 +1,41 @@
+// The optimizer's state and update, and the gradient norm, as every policy uses them.
+#pragma once
+
+#include <span>
+
+#include "lowering/compose.hpp"
+
+namespace rankcast {
+
+/// One tensor as the optimizer sees it: a parameter, or a policy's flat partition.
+struct OptimizedTensor {
+  Operand weights;                      // the master copy, where there is one
+  Operand first_moment, second_moment;  // absent where the optimizer has none
+  bool decayed = true;
+};
+
+/// Declares the moments in the tier of `weights`, or in pageable memory where that is pinned.
+OptimizedTensor declare_optimized(Lowering& lowering, const Operand& weights, DType state_dtype, bool decayed);
+/// Allocates and clears them, which PyTorch does in the first step.
+void create_moments(Lowering& lowering, const OptimizedTensor& tensor);
+
+struct TensorUpdate {
+  OptimizedTensor tensor;
+  Operand gradient;
+  Operand rounded_weights;  // optional: also receives the new weights
+};
+
+/// One optimizer.step() over a parameter group, on the current stream, with the temporaries of `kind`. `clip_factor`
+/// is optional.
+void update_group(Lowering& lowering, OptimizerKind kind, std::span<const TensorUpdate> updates,
+                  const Operand& clip_factor, float gradient_scale = 1);
+
+/// The share of a parameter's squared gradient that this rank counts, so that copies on other tensor-parallel ranks and
+/// pipeline stages count once in all.
+float norm_share(const Lowering& lowering, const LocalParameter& parameter);
+/// Sums a squared norm over tensor-parallel ranks and pipeline stages.
+void reduce_norm_over_model(Lowering& lowering, const Operand& sum_of_squares);
+/// Completes a gradient that other tensor-parallel ranks or the other end of the pipeline hold parts of; else nothing.
+void sum_partial_gradient(Lowering& lowering, const LocalParameter& parameter, const Operand& gradient);
+
+}  // namespace rankcast

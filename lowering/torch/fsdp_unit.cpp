@@ -1,0 +1,179 @@
+#include "lowering/torch/fsdp_unit.hpp"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+namespace rankcast {
+namespace {
+
+bool shards_by_rows(const Lowering& lowering) { return lowering.scenario.framework == Framework::fsdp2; }
+
+ModuleId unit_module(const Lowering& lowering, const LocalParameter& parameter) {
+  if (lowering.scenario.fsdp_wrap == FsdpWrap::none) return kNone;
+  // An FSDP1 unit is all frozen or all trained, so PEFT wraps each adapter by itself.
+  if (!shards_by_rows(lowering) && lowering.scenario.lora_rank > 0 && parameter.trainable) return parameter.module;
+  return parameter.layer == kNone ? kNone : lowering.graph.layers[parameter.layer];
+}
+
+void choose_groups(Lowering& lowering, FsdpUnit& unit, bool expert) {
+  const Placement& placement = lowering.placement;
+  const Group alone{GroupRole::shard, placement.rank(), 1, 1};
+  const Group shard = placement.group(expert ? GroupRole::expert_data : GroupRole::shard);
+  const Group replica = expert ? alone : placement.group(GroupRole::replica);
+  unit.shard_group = lowering.builder.group(shard);
+  unit.replica_group = lowering.builder.group(replica);
+  unit.shard_count = shard.size;
+}
+
+/// Sets the entries' offsets and this rank's fragments; returns the size of a shard.
+Count cut_unit(const Lowering& lowering, FsdpUnit& unit) {
+  const Rank index = lowering.builder.program().groups[unit.shard_group].index_of(lowering.placement.rank());
+  Count offset = 0;
+  for (FlatEntry& entry : unit.entries) {
+    const LocalParameter& parameter = lowering.graph.parameters[entry.parameter];
+    entry.offset = offset;
+    if (shards_by_rows(lowering)) {
+      const Count share = ceil_div(parameter.rows, unit.shard_count) * ceil_div(parameter.elements, parameter.rows);
+      unit.trained.fragments.push_back({entry.parameter, offset, index * share, share});
+      offset += share;
+    } else {
+      offset += parameter.elements;
+    }
+  }
+  if (shards_by_rows(lowering)) return offset;
+  const Count share = ceil_div(offset, unit.shard_count);
+  unit.trained.fragments = fragments_within(lowering.graph, unit.entries, index * share, share);
+  return share;
+}
+
+void declare_gathered(Lowering& lowering, FsdpUnit& unit) {
+  ProgramBuilder& builder = lowering.builder;
+  if (unit.shard_count == 1 && unit.shard.dtype == unit.dtype && builder.tier_of(unit.shard) == Tier::device) return;
+  if (!shards_by_rows(lowering)) {
+    unit.gathered = {builder.declare("gathered unit", unit.dtype, unit.padded_elements(), Category::gathered_weights)};
+    return;
+  }
+  for (const Fragment& fragment : unit.trained.fragments) {
+    const auto module = builder.within(lowering.graph.parameters[fragment.parameter].module);
+    unit.gathered.push_back(builder.declare("gathered weight", unit.dtype, fragment.elements * unit.shard_count,
+                                            Category::gathered_weights));
+  }
+}
+
+void declare_unit(Lowering& lowering, FsdpUnit& unit) {
+  const Scenario& scenario = lowering.scenario;
+  ProgramBuilder& builder = lowering.builder;
+  const auto module = builder.within(unit.module);
+  const bool offloaded = scenario.offload_param != Offload::none || scenario.offload_optimizer != Offload::none;
+  const Tier tier = !offloaded ? Tier::device : scenario.pin_memory ? Tier::pinned : Tier::pageable;
+  const DType dtype = unit.trainable && scenario.precision != Precision::bf16_pure ? DType::fp32 : unit.dtype;
+  const Count elements = cut_unit(lowering, unit);
+  unit.shard = builder.declare("weight shard", dtype, elements,
+                               dtype == unit.dtype ? Category::weights : Category::master_weights, tier);
+  declare_gathered(lowering, unit);
+  if (!unit.trainable) return;
+
+  TrainedShard& trained = unit.trained;
+  if (shards_by_rows(lowering)) {
+    // FSDP2's optimizer sees each parameter, and its small moments fill holes in the allocator's cache.
+    trained.state = {unit.shard};
+    for (const Fragment& fragment : trained.fragments) {
+      const auto owner = builder.within(lowering.graph.parameters[fragment.parameter].module);
+      trained.fragment_states.push_back(
+          declare_optimized(lowering, unit.shard.slice(fragment.offset, fragment.elements), dtype, true));
+    }
+  } else {
+    trained.state = declare_optimized(lowering, unit.shard, dtype, true);
+  }
+  trained.gradient = builder.declare("gradient shard", dtype, elements, Category::gradients, tier);
+  if (!shards_by_rows(lowering) && scenario.no_sync && scenario.grad_accum > 1) {
+    unit.unreduced =
+        builder.declare("unsharded gradient (no_sync)", unit.dtype, unit.padded_elements(), Category::gradients);
+  }
+  trained.updated_whole = !shards_by_rows(lowering) && !lowering.native();
+  trained.copies = builder.size_of_group(unit.replica_group);
+  publish_weights(lowering, trained);
+}
+
+/// FSDP2 cuts each parameter as it comes.
+void load_rows(Lowering& lowering, const FsdpUnit& unit, const Operand& shard) {
+  ProgramBuilder& builder = lowering.builder;
+  builder.allocate(shard);
+  builder.fill(shard);
+  for (const Fragment& fragment : unit.trained.fragments) {
+    const LocalParameter& parameter = lowering.graph.parameters[fragment.parameter];
+    const Operand whole =
+        builder.allocate("weight before sharding", shard.dtype, parameter.elements, Category::weights);
+    builder.launch(parameter.init, {out(whole)});
+    const Count real = std::min(fragment.elements, parameter.elements - fragment.first);
+    if (real > 0) builder.copy(whole.slice(fragment.first, real), shard.slice(fragment.offset, real));
+    builder.release(whole);
+  }
+}
+
+/// FSDP1 has all of a unit's parameters, concatenates them, and then clones its shard (fsdp/_flat_param.py:
+/// flatten_tensors, shard). The order decides which segments of the allocator's cache the shards pin for good.
+void load_flat(Lowering& lowering, const FsdpUnit& unit, const Operand& shard) {
+  ProgramBuilder& builder = lowering.builder;
+  std::vector<Operand> wholes;
+  for (const FlatEntry& entry : unit.entries) {
+    const LocalParameter& parameter = lowering.graph.parameters[entry.parameter];
+    wholes.push_back(builder.allocate("weight before sharding", shard.dtype, parameter.elements, Category::weights));
+    builder.launch(parameter.init, {out(wholes.back())});
+  }
+  const Operand flat = builder.allocate("unit before sharding", shard.dtype, unit.padded_elements(), Category::weights);
+  builder.fill(flat);
+  for (std::size_t index = 0; index < wholes.size(); ++index) {
+    builder.copy(wholes[index], flat.slice(unit.entries[index].offset, wholes[index].elements.scale));
+    builder.release(wholes[index]);
+  }
+  const Rank index = builder.program().groups[unit.shard_group].index_of(lowering.placement.rank());
+  builder.allocate(shard);
+  builder.copy(flat.slice(index * unit.shard_elements(), unit.shard_elements()), shard);
+  builder.release(flat);
+}
+
+}  // namespace
+
+std::vector<FsdpUnit> make_fsdp_units(Lowering& lowering) {
+  std::vector<FsdpUnit> units;
+  std::map<std::tuple<ModuleId, std::int32_t, DType, bool, bool>, std::size_t> unit_of;
+  for (LocalId id = 0; id < std::ssize(lowering.graph.parameters); ++id) {
+    const LocalParameter& parameter = lowering.graph.parameters[id];
+    const ModuleId module = unit_module(lowering, parameter);
+    const auto [found, is_new] = unit_of.try_emplace(
+        {module, parameter.chunk, parameter.dtype, parameter.trainable, parameter.expert}, units.size());
+    if (is_new) {
+      units.push_back({module, parameter.chunk, parameter.trainable, parameter.dtype});
+      choose_groups(lowering, units.back(), parameter.expert);
+    }
+    units[found->second].entries.push_back({id});
+  }
+  for (FsdpUnit& unit : units) declare_unit(lowering, unit);
+  return units;
+}
+
+Operand gathered_weight(const Lowering& lowering, const FsdpUnit& unit, std::size_t index) {
+  const FlatEntry& entry = unit.entries[index];
+  const Count elements = lowering.graph.parameters[entry.parameter].elements;
+  if (unit.gathered.empty()) return unit.shard.slice(entry.offset, elements);
+  return shards_by_rows(lowering) ? unit.gathered[index].slice(0, elements)
+                                  : unit.gathered.front().slice(entry.offset, elements);
+}
+
+void load_fsdp_unit(Lowering& lowering, const FsdpUnit& unit) {
+  ProgramBuilder& builder = lowering.builder;
+  const auto module = builder.within(unit.module);
+  const bool offloaded = builder.tier_of(unit.shard) != Tier::device;
+  const Operand shard =
+      offloaded ? builder.declare("weight shard", unit.shard.dtype, unit.shard.elements, Category::temporaries)
+                : unit.shard;
+  (shards_by_rows(lowering) ? load_rows : load_flat)(lowering, unit, shard);
+  if (!offloaded) return;
+  builder.allocate(unit.shard);
+  builder.copy(shard, unit.shard);
+  builder.release(shard);
+}
+
+}  // namespace rankcast

@@ -1,0 +1,51 @@
+// The optimizer step that DDP, FSDP and Megatron have in common: clip by the global norm, then update what this rank
+// owns.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "lowering/optimizer.hpp"
+
+namespace rankcast {
+
+/// The part of a parameter that lies in a shard.
+struct Fragment {
+  LocalId parameter = kNone;
+  Count offset = 0;  // in the shard
+  Count first = 0;   // in the parameter
+  Count elements = 0;
+};
+
+/// Where a parameter starts in a flat buffer.
+struct FlatEntry {
+  LocalId parameter = kNone;
+  Count offset = 0;
+};
+
+/// The fragments of a flat buffer's parameters that lie in its elements [begin, begin + count).
+std::vector<Fragment> fragments_within(const ModelGraph& graph, std::span<const FlatEntry> entries, Count begin,
+                                       Count count);
+
+struct TrainedShard {
+  OptimizedTensor state;
+  Operand gradient;
+  Operand rounded_weights;  // optional
+  std::vector<Fragment> fragments;
+  bool updated_whole = false;  // as one tensor, which makes all ranks alike; else fragment by fragment
+  Rank copies = 1;             // ranks of GroupRole::data that hold these same elements
+  std::vector<OptimizedTensor> fragment_states;  // where each fragment has moments of its own, and `state` has none
+};
+
+/// Tells the executor where the trained values are.
+void publish_weights(Lowering& lowering, const TrainedShard& shard);
+
+/// Gradients are complete and averaged. Shards in host memory are updated there.
+void clip_and_update(Lowering& lowering, std::span<const TrainedShard> shards, bool first_step);
+
+/// Checkpoints pass through host memory: `bytes` of it, on every rank or on rank 0 alone.
+Operand hold_on_host(Lowering& lowering, const char* name, Bytes bytes, bool rank_zero_only);
+/// Of this rank's parameters, unsharded.
+Bytes weight_bytes(const ModelGraph& graph);
+
+}  // namespace rankcast

@@ -1,0 +1,2 @@
+rankcast_component(machine USES base LIBRARIES Boost::headers)
+rankcast_embed(rankcast_machine machine_profile_files ${PROJECT_SOURCE_DIR}/scenarios/machines/*.json)

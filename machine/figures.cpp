@@ -1,0 +1,265 @@
+// The one table of a machine's figures.
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "base/error.hpp"
+#include "base/quantity.hpp"
+#include "base/suggest.hpp"
+#include "machine/profile.hpp"
+
+namespace rankcast {
+namespace {
+
+// Bounds that keep every cost and size within the simulator's integers.
+constexpr double kLargestFigure = 1e7;
+constexpr double kSmallestPositiveFigure = 1e-4;
+
+class FigureList {
+ public:
+  FigureList(std::vector<Figure>& figures, std::string prefix) : figures_(&figures), prefix_(std::move(prefix)) {}
+
+  [[nodiscard]] FigureList in(std::string_view name) const { return {*figures_, prefix_ + std::string(name) + "."}; }
+  const FigureList& positive(const char* name, double& value) const {
+    return add(name, Figure::Range::positive, value);
+  }
+  const FigureList& or_zero(const char* name, double& value) const {
+    return add(name, Figure::Range::may_be_zero, value);
+  }
+  const FigureList& share(const char* name, double& value) const { return add(name, Figure::Range::share, value); }
+  const FigureList& count(const char* name, Count& value, Figure::Range range = Figure::Range::positive) const {
+    figures_->push_back({prefix_ + name, range, nullptr, &value});
+    return *this;
+  }
+
+ private:
+  const FigureList& add(const char* name, Figure::Range range, double& value) const {
+    figures_->push_back({prefix_ + name, range, &value, nullptr});
+    return *this;
+  }
+
+  std::vector<Figure>* figures_;
+  std::string prefix_;
+};
+
+void list_figures(const FigureList& list, Device& device) {
+  list.positive("memory_mib", device.memory_mib)
+      .or_zero("context_mib", device.context_mib)
+      .or_zero("communicator_mib", device.communicator_mib)
+      .or_zero("peer_mib", device.peer_mib)
+      .or_zero("speed_spread", device.speed_spread)
+      .or_zero("blas_workspace_mib", device.blas_workspace_mib)
+      .count("multiprocessors", device.multiprocessors)
+      .count("tuned_attention", device.tuned_attention, Figure::Range::may_be_zero)
+      .count("tuned_sdpa", device.tuned_sdpa, Figure::Range::may_be_zero)
+      .positive("cache_mib", device.cache_mib)
+      .positive("memory_gb_per_s", device.memory_gb_per_s)
+      .positive("fp32_tflops", device.fp32_tflops)
+      .or_zero("fp16_tflops", device.fp16_tflops)
+      .or_zero("bf16_tflops", device.bf16_tflops)
+      .or_zero("fp8_tflops", device.fp8_tflops);
+}
+
+void list_figures(const FigureList& list, MatmulCurve& curve) {
+  list.or_zero("latency_us", curve.latency_us)
+      .positive("efficiency", curve.efficiency)
+      .positive("sustained", curve.sustained)
+      .or_zero("tile_edge", curve.tile_edge)
+      .or_zero("tile_depth", curve.tile_depth)
+      .share("partial_wave", curve.partial_wave)
+      .positive("memory_efficiency", curve.memory_efficiency)
+      .share("serial_share", curve.serial_share)
+      .positive("off_cache_line", curve.off_cache_line)
+      .positive("off_vector", curve.off_vector)
+      .positive("odd_length", curve.odd_length)
+      .positive("input_gradient", curve.input_gradient)
+      .positive("weight_gradient", curve.weight_gradient)
+      .share("parallel", curve.parallel);
+}
+
+void list_figures(const FigureList& list, GroupedCurve& curve) {
+  list.positive("slowdown", curve.slowdown).or_zero("group_us", curve.group_us);
+}
+
+void list_figures(const FigureList& list, AttentionCurve& curve) {
+  list.or_zero("latency_us", curve.latency_us)
+      .positive("efficiency", curve.efficiency)
+      .or_zero("softmax_dims", curve.softmax_dims)
+      .or_zero("extra_keys", curve.extra_keys)
+      .share("tail", curve.tail)
+      .positive("wide_heads", curve.wide_heads)
+      .positive("fp32_gain", curve.fp32_gain)
+      .share("parallel", curve.parallel);
+}
+
+void list_figures(const FigureList& list, StreamingCurve& curve) {
+  list.or_zero("latency_us", curve.latency_us)
+      .positive("efficiency", curve.efficiency)
+      .positive("fp32_gain", curve.fp32_gain)
+      .positive("cached_gain", curve.cached_gain)
+      .share("parallel", curve.parallel);
+}
+
+void list_figures(const FigureList& list, FabricCurve& curve) {
+  list.or_zero("launch_us", curve.launch_us)
+      .or_zero("hop_us", curve.hop_us)
+      .positive("quick_share", curve.quick_share)
+      .or_zero("bulk_launch_us", curve.bulk_launch_us)
+      .or_zero("bulk_hop_us", curve.bulk_hop_us)
+      .positive("efficiency", curve.efficiency)
+      .or_zero("ramp_mib", curve.ramp_mib)
+      .positive("pair_gain", curve.pair_gain)
+      .positive("all_reduce_gain", curve.all_reduce_gain)
+      .positive("reduce_scatter_gain", curve.reduce_scatter_gain)
+      .positive("all_to_all_gain", curve.all_to_all_gain)
+      .positive("send_gain", curve.send_gain);
+}
+
+void list_kernel_figures(const FigureList& list, Machine& machine) {
+  list_figures(list.in("matmul.fp32"), machine.matmul_fp32);
+  list_figures(list.in("matmul.16bit"), machine.matmul_16bit);
+  list_figures(list.in("matmul.fp8"), machine.matmul_fp8);
+  list_figures(list.in("grouped"), machine.grouped);
+  list_figures(list.in("native.grouped"), machine.native_grouped);
+  for (std::size_t family = 0; family < kAttentionFamilyCount; ++family) {
+    const FigureList passes = list.in("attention").in(name_of(static_cast<AttentionFamily>(family)));
+    list_figures(passes.in("forward"), machine.attention[family][0]);
+    list_figures(passes.in("backward"), machine.attention[family][1]);
+  }
+  for (std::size_t kind = 0; kind < kStreamingKindCount; ++kind) {
+    list_figures(list.in("streaming").in(name_of(static_cast<StreamingKind>(kind))), machine.streaming[kind]);
+    if (kind < static_cast<std::size_t>(StreamingKind::fill)) continue;  // only PyTorch has those
+    list_figures(list.in("native").in(name_of(static_cast<StreamingKind>(kind))), machine.native_streaming[kind]);
+  }
+}
+
+void list_link_figures(const FigureList& list, Machine& machine) {
+  list.in("gpu_link")
+      .or_zero("gb_per_s", machine.gpu_link.gb_per_s)
+      .count("domain", machine.gpu_link.domain, Figure::Range::may_be_zero)
+      .or_zero("switch_reduction", machine.gpu_link.switch_reduction);
+  list_figures(list.in("gpu_link"), machine.gpu_link.curve);
+  list.in("network")
+      .positive("node_gbps", machine.network.node_gbps)
+      .count("nics", machine.network.nics)
+      .or_zero("relay_us", machine.network.relay_us)
+      .positive("tree_gain", machine.network.tree_gain);
+  list_figures(list.in("network"), machine.network.curve);
+  HostLink& link = machine.host_link;
+  list.in("host_link")
+      .or_zero("latency_us", link.latency_us)
+      .positive("upload_gb_per_s", link.upload_gb_per_s)
+      .positive("download_gb_per_s", link.download_gb_per_s)
+      .positive("pageable_upload_gb_per_s", link.pageable_upload_gb_per_s)
+      .positive("pageable_download_gb_per_s", link.pageable_download_gb_per_s)
+      .positive("node_gb_per_s", link.node_gb_per_s);
+  list_figures(list.in("pcie_peers"), link.curve);
+}
+
+void list_node_figures(const FigureList& list, Machine& machine) {
+  list.count("gpus_per_node", machine.gpus_per_node);
+  list.in("host")
+      .positive("memory_gib", machine.host.memory_gib)
+      .count("cores", machine.host.cores)
+      .positive("memory_gb_per_s", machine.host.memory_gb_per_s)
+      .positive("process_gb_per_s", machine.host.process_gb_per_s)
+      .positive("core_gb_per_s", machine.host.core_gb_per_s)
+      .positive("core_gflops", machine.host.core_gflops)
+      .positive("adam_gparams_per_s", machine.host.adam_gparams_per_s)
+      .positive("native_adam_gparams_per_s", machine.host.native_adam_gparams_per_s);
+  list.in("nvme")
+      .or_zero("capacity_gib", machine.nvme.capacity_gib)
+      .positive("read_gb_per_s", machine.nvme.read_gb_per_s)
+      .positive("write_gb_per_s", machine.nvme.write_gb_per_s)
+      .or_zero("read_latency_us", machine.nvme.read_latency_us)
+      .or_zero("write_latency_us", machine.nvme.write_latency_us)
+      .positive("kiops", machine.nvme.kiops)
+      .positive("request_gb_per_s", machine.nvme.request_gb_per_s);
+  list.in("overlap")
+      .positive("compute_slowdown", machine.overlap.compute_slowdown)
+      .positive("communication_slowdown", machine.overlap.communication_slowdown);
+}
+
+}  // namespace
+
+Figures::Figures(Machine& machine) {
+  const FigureList list(figures_, "");
+  list_figures(list.in("device"), machine.device);
+  list_kernel_figures(list, machine);
+  list_link_figures(list, machine);
+  list_node_figures(list, machine);
+  std::ranges::sort(figures_, {}, &Figure::key);
+}
+
+const Figure& Figures::at(std::string_view key, const std::string& file) const {
+  const auto found = std::ranges::lower_bound(figures_, key, std::less<>{}, &Figure::key);
+  if (found != figures_.end() && found->key == key) return *found;
+  std::vector<std::string_view> known;
+  known.reserve(figures_.size());
+  for (const Figure& figure : figures_) known.emplace_back(figure.key);
+  throw InputError({file, shown(key), "", "a machine has no such figure",
+                    suggestion(key, known, "docs/machines.md lists the figures.")});
+}
+
+void Figures::set(std::string_view key, const Value& value, const std::string& file) const {
+  const Figure& figure = at(key, file);
+  const bool whole = figure.count != nullptr;
+  const double smallest_positive = whole ? 1 : kSmallestPositiveFigure;
+  const double least = figure.range == Figure::Range::positive ? smallest_positive : 0;
+  const double most = figure.range == Figure::Range::share ? 1 : kLargestFigure;
+  const std::optional<double> number = to_number(value);
+  if (!number || *number < least || *number > most || (whole && !to_count(value))) {
+    throw InputError({file, figure.key, shown(value), "this figure cannot have that value",
+                      fmt::format("Give a {}number from {} to {:.0f}.", whole ? "whole " : "", least, most)});
+  }
+  if (whole) {
+    *figure.count = static_cast<Count>(*number);
+  } else {
+    *figure.real = *number;
+  }
+}
+
+std::string_view name_of(StreamingKind kind) {
+  constexpr std::array<std::string_view, kStreamingKindCount> kNames{"pointwise",
+                                                                     "broadcast",
+                                                                     "reduction",
+                                                                     "softmax",
+                                                                     "indexed",
+                                                                     "sort",
+                                                                     "fill",
+                                                                     "random",
+                                                                     "copy",
+                                                                     "convert",
+                                                                     "add",
+                                                                     "strided_copy",
+                                                                     "add_bias",
+                                                                     "column_sum",
+                                                                     "embed",
+                                                                     "embed_backward",
+                                                                     "normalize",
+                                                                     "normalize_backward",
+                                                                     "rotary",
+                                                                     "gelu",
+                                                                     "gelu_backward",
+                                                                     "gated",
+                                                                     "gated_backward",
+                                                                     "logit_statistics",
+                                                                     "logit_gradient",
+                                                                     "route",
+                                                                     "assign_slots",
+                                                                     "dispatch",
+                                                                     "combine",
+                                                                     "combine_backward",
+                                                                     "sum_squares",
+                                                                     "optimizer"};
+  return kNames[static_cast<std::size_t>(kind)];
+}
+
+std::string_view name_of(AttentionFamily family) {
+  constexpr std::array<std::string_view, kAttentionFamilyCount> kNames{"flash2", "tuned", "native"};
+  return kNames[static_cast<std::size_t>(family)];
+}
+
+}  // namespace rankcast

@@ -1,0 +1,194 @@
+// What a cluster's hardware can do. The costs that software adds belong to the runtime, not here.
+// GB is 10^9 bytes. Rates are one-way. Every number is a "figure" with a key and an origin (machine_profile.hpp).
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/dtype.hpp"
+#include "base/named.hpp"
+#include "base/units.hpp"
+#include "base/value.hpp"
+#include "machine/curves.hpp"
+
+namespace rankcast {
+
+struct Device {
+  std::string name;          // "h100-sxm", or "cpu"
+  bool is_cpu = false;       // the ranks of a node and all their streams share Host::cores; rates are those of one core
+  double memory_mib = 0;     // what the driver offers, before the context
+  double context_mib = 520;  // the CUDA context with the libraries that training loads
+  double communicator_mib = 0;    // NCCL's buffers for each communicator
+  double peer_mib = 0;            // and for each peer of an all-to-all or a send
+  double blas_workspace_mib = 0;  // what PyTorch allocates for each cuBLAS handle
+  Count multiprocessors = 1;
+  Count tuned_attention = 0;  // 1: it has attention kernels of its own, faster than FlashAttention-2
+  Count tuned_sdpa = 0;       // 1: PyTorch's scaled_dot_product_attention picks them
+  double speed_spread = 0;    // the relative standard deviation of speed among GPUs of this kind
+  double cache_mib = 0;
+  double memory_gb_per_s = 0;
+  double fp32_tflops = 0, fp16_tflops = 0, bf16_tflops = 0, fp8_tflops = 0;  // dense; 0: no such units
+
+  [[nodiscard]] Bytes memory_bytes() const { return static_cast<Bytes>(memory_mib * kMiB); }
+  [[nodiscard]] Bytes context_bytes() const { return static_cast<Bytes>(context_mib * kMiB); }
+  [[nodiscard]] bool supports(DType dtype) const;
+  /// FLOP/s. A type without units of its own runs at the rate of the next wider one.
+  [[nodiscard]] double peak_flops(DType dtype) const;
+};
+
+enum class IntraNode : std::uint8_t { nvswitch, nvlink, xgmi, pcie };
+
+/// NVLink or Infinity Fabric; on a CPU device, shared memory.
+struct GpuLink {
+  double gb_per_s = 0;          // all the links of one GPU
+  Count domain = 0;             // GPUs that are joined, as by a bridge; 0: the whole node
+  double switch_reduction = 0;  // all-reduce inside the switch (NVLS), as a share of the link's rate; 0: absent
+  FabricCurve curve;
+};
+
+struct Network {
+  double node_gbps = 0;  // gigabits a second, all NICs of a node
+  Count nics = 1;
+  double tree_gain = 0.7;  // a tree all-reduce's rate over a ring's
+  double relay_us = 3;     // what a ring's full-rate step within a node waits for the steps between nodes
+  FabricCurve curve;
+};
+
+/// PCIe or NVLink-C2C.
+struct HostLink {
+  double latency_us = 2.5;
+  double upload_gb_per_s = 0, download_gb_per_s = 0;  // page-locked memory, one GPU
+  double pageable_upload_gb_per_s = 10, pageable_download_gb_per_s = 11;
+  double node_gb_per_s = 0;  // all GPUs at once, in one direction
+  FabricCurve curve;         // collectives between GPUs that have no other link, against upload_gb_per_s
+};
+
+struct Host {
+  double memory_gib = 0;
+  Count cores = 1;
+  double memory_gb_per_s = 0;
+  double process_gb_per_s = 100;    // what the threads of one process stream, across sockets
+  double core_gb_per_s = 10;        // what one core streams
+  double core_gflops = 50;          // fp32
+  double adam_gparams_per_s = 3.5;  // vectorised Adam in one process, in 10^9 parameters; it scales as streaming does
+  double native_adam_gparams_per_s = 3.5;  // the same for rankcast's own kernel
+
+  [[nodiscard]] Bytes memory_bytes() const { return static_cast<Bytes>(memory_gib * kGiB); }
+};
+
+/// All the drives of a node as one volume.
+struct Nvme {
+  double capacity_gib = 0;  // 0: none
+  double read_gb_per_s = 0, write_gb_per_s = 0;
+  double read_latency_us = 90, write_latency_us = 30;  // of one request
+  double request_gb_per_s = 2;                         // the rate of one request by itself
+  double kiops = 1000;                                 // thousands of requests a second, at most
+
+  [[nodiscard]] Bytes capacity_bytes() const { return static_cast<Bytes>(capacity_gib * kGiB); }
+};
+
+/// While a collective and a kernel run together, each takes this many times as long.
+struct Overlap {
+  double compute_slowdown = 1.15;
+  double communication_slowdown = 1.15;
+};
+
+enum class Basis : std::uint8_t {
+  measured,
+  derived,  // from a related device, or from other figures
+  datasheet,
+  assumed,
+  given,  // by the user
+};
+
+/// How well a fit predicts samples that it did not see, and what it saw.
+struct FitQuality {
+  Count samples = 0;                       // 0: not a fit
+  double median_error = 0, p90_error = 0;  // relative
+  double noise = 0;                        // the median relative spread of a sample's repeats
+  double largest = 0;                      // FLOPs or bytes
+  Count most_ranks = 0;
+};
+
+/// Where some figures come from.
+struct Origin {
+  Basis basis = Basis::assumed;
+  std::string source;
+  std::vector<std::string> keys;
+  FitQuality fit;
+  bool built_in = false;  // and not the user's
+};
+
+/// A reason to distrust some figures. It lasts until all of them are stated anew; without any, it lasts for good.
+struct Doubt {
+  std::string text;  // a sentence for users
+  std::vector<std::string> keys;
+  double error = 0;  // relative: how far times that rest on those figures may be off
+};
+
+struct Machine {
+  std::string name;
+  std::string description;
+  std::string builtin;  // the built-in profile that this is, or that it rests on
+  Value spec;           // what resolves to this
+  Value versions;       // of the hardware and libraries that were measured
+  Value runtimes;       // by runtime, the software costs that differ on this machine; the simulator checks their keys
+
+  Device device;
+  MatmulCurve matmul_fp32, matmul_16bit, matmul_fp8;
+  GroupedCurve grouped;
+  std::array<std::array<AttentionCurve, 2>, kAttentionFamilyCount> attention;  // forward, backward
+  std::array<StreamingCurve, kStreamingKindCount> streaming;
+  // rankcast's own kernels, which calibration measures, apart from those that users' jobs run.
+  GroupedCurve native_grouped;
+  std::array<StreamingCurve, kStreamingKindCount> native_streaming;
+
+  Count gpus_per_node = 1;
+  IntraNode intra_node = IntraNode::pcie;
+  GpuLink gpu_link;
+  Network network;
+  HostLink host_link;
+  Host host;
+  Nvme nvme;
+  Overlap overlap;
+
+  std::vector<Origin> origins;  // no key is in two; a figure in none is assumed
+  std::vector<Doubt> doubts;    // those that calibration recorded; machine_doubts.hpp adds what the figures show
+};
+
+/// The machine of a scenario that names none.
+inline constexpr std::string_view kDefaultMachine = "dgx-h100";
+
+/// `spec` is a preset, a GPU name, a profile's path (relative to `base_folder`), a profile's contents, an object that
+/// changes figures of one of these, or null for kDefaultMachine. Throws InputError.
+std::shared_ptr<const Machine> resolve_machine(const Value& spec, const std::string& base_folder = "");
+
+/// The machine that a job of `gpus` runs on. Up to 8 PCIe cards that are asked for by the GPU's name alone sit in one
+/// machine, whose memory and cores grow with them. Any other machine is returned as it is.
+std::shared_ptr<const Machine> machine_for_job(const std::shared_ptr<const Machine>& machine, Count gpus);
+
+/// A spec that resolves to the same machine anywhere: it holds the contents of a profile file, and not its path.
+Value to_value(const Machine& machine);
+
+/// GPU names, then the presets of whole nodes.
+std::vector<std::shared_ptr<const Machine>> builtin_machines();
+
+/// The origin of one figure, such as "matmul.16bit.efficiency" or "device.memory_mib".
+const Origin& origin_of(const Machine& machine, std::string_view key);
+
+constexpr auto names_of(IntraNode) {
+  using enum IntraNode;
+  return std::to_array<Named<IntraNode>>({{nvswitch, "nvswitch"}, {nvlink, "nvlink"}, {xgmi, "xgmi"}, {pcie, "pcie"}});
+}
+
+constexpr auto names_of(Basis) {
+  using enum Basis;
+  return std::to_array<Named<Basis>>(
+      {{measured, "measured"}, {derived, "derived"}, {datasheet, "datasheet"}, {assumed, "assumed"}, {given, "given"}});
+}
+
+}  // namespace rankcast

@@ -1,1 +1,0 @@
-rankcast_component(plan USES model LIBRARIES Boost::headers)

@@ -1,0 +1,1 @@
+rankcast_component(program USES base LIBRARIES Boost::headers)

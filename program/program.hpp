@@ -1,0 +1,226 @@
+// What one rank does, in the order in which its host thread does it. The simulator prices a program and the executor
+// runs it; neither knows which strategy produced it.
+//
+// Operations on a stream run in order. Across streams only record and wait order them, as in CUDA. Memory is counted in
+// host order: a release needs no dependency, because whoever runs the program keeps the bytes until their users end.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/dtype.hpp"
+#include "program/group.hpp"
+#include "program/ids.hpp"
+#include "program/kernel.hpp"
+
+namespace rankcast {
+
+/// An operation on `host` runs on the host thread itself, after nothing that the host has not waited for.
+enum class Stream : std::uint8_t {
+  host,
+  compute,
+  gather,
+  reduce,
+  exchange,  // tensor- and context-parallel traffic that overlaps compute
+  send_forward,
+  send_backward,
+  host_to_device,
+  device_to_host,
+  disk_read,
+  disk_write,
+};
+inline constexpr std::size_t kStreamCount = 11;
+
+using StreamMask = std::uint16_t;
+constexpr StreamMask mask_of(Stream stream) { return static_cast<StreamMask>(1U << static_cast<unsigned>(stream)); }
+
+enum class Tier : std::uint8_t {
+  device,
+  pageable,
+  pinned,  // from PyTorch's host cache, which rounds to a power of two and keeps what is freed
+  locked,  // page-locked at its exact size
+  nvme,
+};
+inline constexpr std::size_t kTierCount = 5;
+
+enum class Category : std::uint8_t {
+  weights,
+  gathered_weights,
+  master_weights,
+  optimizer_state,
+  gradients,
+  buckets,  // staging for collectives and offload
+  activations,
+  logits,
+  temporaries,
+};
+inline constexpr std::size_t kCategoryCount = 9;
+
+struct Buffer {
+  const char* name = "";  // a literal
+  Extent bytes;
+  ModuleId module = kNone;
+  Category category = Category::temporaries;
+  Tier tier = Tier::device;
+  bool per_micro_batch = false;  // one instance for each Call::slot
+  bool rank_zero_only = false;   // in a program that stands for several ranks, only rank 0 has it
+};
+
+enum class Access : std::uint8_t { read, write, update };
+
+/// Consecutive elements of a buffer. Where `elements` is a run-time extent, `offset` scales with it.
+struct Operand {
+  BufferId buffer = kNone;
+  DType dtype = DType::fp32;
+  Access access = Access::read;
+  Bytes offset = 0;
+  Extent elements;
+
+  explicit operator bool() const { return buffer != kNone; }
+  [[nodiscard]] Extent bytes() const { return elements * size_of(dtype); }
+  /// In units of `elements.scale`.
+  [[nodiscard]] Operand slice(Count first, Count count) const {
+    return {buffer, dtype, access, offset + first * size_of(dtype), {count, elements.counts}};
+  }
+};
+
+/// A vector of counts that an operation produces at run time, one instance for each Call::slot. The simulator takes
+/// these expectations unless it is given a run's record.
+struct Counts {
+  Count expected_sum = 0;
+  Count expected_largest_group = 0;  // rows of the busiest expert
+};
+
+/// Operands are the input, then the output; either may lie within the other as NCCL allows.
+enum class CollectiveKind : std::uint8_t {
+  all_reduce,
+  all_gather,
+  reduce_scatter,
+  all_to_all,
+  reduce,     // only the root's output is written
+  broadcast,  // one operand
+  send,       // one operand, on a link
+  receive,    // one operand, on a link
+  shift,      // each member sends to the next, in a ring
+};
+
+struct Collective {
+  CollectiveKind kind = CollectiveKind::all_reduce;
+  GroupId group = kNone;
+  bool maximum = false;  // else a reduction sums
+  Rank root = 0;         // index in the group
+  // An uneven all-to-all: each vector has an equal number of counts for every member, in rows of `row_elements`.
+  CountsId sent = kNone, received = kNone;
+  Count row_elements = 0;
+};
+
+/// Framework code that takes host time and launches nothing. The native runtime has none.
+enum class HostTask : std::uint8_t {
+  module_call,
+  gradient_hook,
+  shard_hook,    // a sharding framework's hook on entering or leaving a module
+  tensor_visit,  // one turn of a Python loop over tensors
+};
+
+enum class OpKind : std::uint8_t {
+  allocate,     // subject: buffer. The block comes from the pool of `stream`.
+  release,      // subject: buffer. detail: StreamMask of Tensor.record_stream, which delays the block's reuse.
+  rename,       // subject: a live buffer, whose bytes become the buffer `detail`, of the same size and tier.
+  kernel,       // subject: index into `kernels`
+  collective,   // subject: index into `collectives`
+  transfer,     // from, to: one type, two tiers. detail: how many of the node's ranks copy at once; 0 is all
+  record,       // subject: event
+  wait,         // subject: event, as last recorded; nothing if it never was. On Stream::host the host blocks.
+  synchronize,  // the host waits for every device stream
+  read_back,    // the host waits for `stream` and reads the operand. subject: the Counts it defines (int32), or kNone
+  host_task,    // subject: HostTask. detail: how many
+  empty_cache,  // torch.cuda.empty_cache()
+};
+
+struct Op {
+  OpKind kind = OpKind::kernel;
+  Stream stream = Stream::compute;
+  std::uint16_t operand_count = 0;
+  std::int32_t first_operand = 0;
+  std::int32_t subject = kNone;
+  std::int32_t detail = 0;
+  ModuleId module = kNone;
+};
+
+enum class Section : std::uint8_t { setup, forward, backward, step };
+
+/// A run of operations that can be called many times, such as a micro-batch's backward pass.
+struct OpBlock {
+  Section section = Section::setup;
+  std::vector<Op> ops;
+};
+
+struct Call {
+  BlockId block = kNone;
+  std::int32_t micro_batch = 0;
+  std::int32_t slot = 0;  // tells apart the micro-batches that are in flight together
+};
+
+/// Run in this order; steady_step repeats, and ends with the buffers that it began with.
+enum class Phase : std::uint8_t { load, start, first_step, steady_step, save };
+inline constexpr std::size_t kPhaseCount = 5;
+
+/// Where trained values can be read after a step: elements of a rank's shard of a parameter, from `first` on.
+struct WeightLocation {
+  ParameterId parameter = kNone;  // in the Architecture
+  TensorSlice slice;
+  Count first = 0;
+  Operand values;
+};
+
+struct Program {
+  Rank rank = 0;
+  std::shared_ptr<const std::vector<Module>> modules;
+  std::vector<Buffer> buffers;
+  std::vector<Operand> operands;
+  std::vector<Kernel> kernels;
+  std::vector<Collective> collectives;
+  std::vector<Group> groups;
+  std::vector<Counts> counts;
+  std::int32_t event_count = 0;
+  std::int32_t slot_count = 1;
+  std::vector<OpBlock> blocks;
+  std::array<std::vector<Call>, kPhaseCount> phases;
+
+  Operand loss;  // fp32[1]; after a step, its sum over all ranks is the mean loss of the global batch
+  std::vector<WeightLocation> weights;
+
+  [[nodiscard]] std::span<const Operand> operands_of(const Op& op) const {
+    return {operands.data() + op.first_operand, op.operand_count};
+  }
+  [[nodiscard]] const std::vector<Call>& calls(Phase phase) const { return phases[static_cast<std::size_t>(phase)]; }
+  [[nodiscard]] std::vector<Call>& calls(Phase phase) { return phases[static_cast<std::size_t>(phase)]; }
+  /// The size that the simulator expects.
+  [[nodiscard]] Count expected(Extent extent) const {
+    return extent.counts == kNone ? extent.scale : extent.scale * counts[extent.counts].expected_sum;
+  }
+};
+
+/// A job's programs. Ranks that behave alike share the program of one of them.
+struct ProgramSet {
+  std::vector<Program> programs;
+  std::vector<std::int32_t> program_of_rank;
+};
+
+std::string_view name_of(Stream stream);
+std::string_view name_of(Tier tier);
+std::string_view name_of(Category category);
+std::string_view name_of(CollectiveKind kind);
+std::string_view name_of(Section section);
+std::string_view name_of(Phase phase);
+/// "model.layers.3.mlp: gate output"
+std::string describe_buffer(const Program& program, BufferId buffer);
+/// "matmul in model.layers.3.mlp.up_proj"
+std::string describe_op(const Program& program, const Op& op);
+
+}  // namespace rankcast

@@ -1,0 +1,111 @@
+// One step over time: memory above, streams below, on one axis. report/html/timeline_data.cpp makes the data.
+
+const BAR_KINDS = ["kernel", "collective", "copy or file I/O", "host", "exposed communication"].map((name, index) => ({
+  name,
+  colour: colour(index),
+}));
+const STEP_CHART = { width: 1040, left: 104, right: 1030, memoryTop: 8, memoryBottom: 238, laneTop: 266, lane: 24 };
+
+function memoryLayers(samples, categories, x, y, end) {
+  const stairs = (level) =>
+    samples
+      .map((sample, index) => `V${y(level(sample)).toFixed(1)}H${x(samples[index + 1]?.[0] ?? end).toFixed(1)}`)
+      .join("");
+  const areas = categories.map((category, index) =>
+    svg("path", {
+      fill: category.colour,
+      d: `M${x(0)},${y(0)}${stairs((sample) => sum(sample.slice(2, 3 + index)))}V${y(0)}Z`,
+    }));
+  const reserved = `M${x(0)},${y(samples[0][1])}${stairs((sample) => sample[1])}`;
+  return [areas.reverse(), svg("path", { d: reserved, fill: "none", stroke: "var(--ink)" })];
+}
+
+// One path for each colour and opacity keeps thousands of bars quick. A merged bar is as solid as it is busy.
+function laneLayers(lane, top, x, [from, to]) {
+  const paths = new Map();
+  const add = (style, left, right, y, height) =>
+    paths.set(style, `${paths.get(style) ?? ""}M${left.toFixed(2)},${y}H${right.toFixed(2)}v${height}H${left.toFixed(2)}Z`);
+  for (const [start, length, busy, kind, critical] of lane.bars) {
+    if (start > to || start + length < from) continue;
+    const [left, right] = [x(Math.max(start, from)), x(Math.min(start + length, to))];
+    const gap = right - left > 4 ? 0.6 : 0;
+    add(`fill:${colour(kind)};opacity:${Math.ceil((4 * busy) / length) / 4}`, left, right - gap, top, 16);
+    if (critical) add("fill:var(--ink)", left, right, top + 17, 3);
+  }
+  return [...paths].map(([style, d]) => svg("path", { style, d }));
+}
+
+function stepTip(timeline, categories, time, pixelY, slack) {
+  if (pixelY < STEP_CHART.memoryBottom) {
+    const sample = timeline.memory.findLast((row) => row[0] <= time);
+    if (!sample) return null;
+    const parts = categories.map(({ name }, index) => sample[2 + index] > 0 && `${name}: ${bytes(sample[2 + index])}`);
+    const heading = `${seconds(time / 1e9)}: ${bytes(sum(sample.slice(2)))} of tensors, ${bytes(sample[1])} reserved`;
+    return [heading, ...parts.filter(Boolean).reverse()].join("\n");
+  }
+  const lane = timeline.lanes[Math.floor((pixelY - STEP_CHART.laneTop) / STEP_CHART.lane)];
+  const bar = lane?.bars.findLast(([start]) => start <= time);
+  if (!bar || bar[0] + bar[1] + slack < time) return null;
+  const [, , busy, , critical, name, operations] = bar;
+  const others = operations > 1 ? ` and ${operations - 1} shorter` : "";
+  return `${timeline.names[name]}${others}\n${seconds(busy / 1e9)}${critical ? ", on the critical path" : ""}`;
+}
+
+function stepChart(timeline, categories, stepSeconds, capacity) {
+  const { width, left, right, memoryTop, memoryBottom, laneTop, lane } = STEP_CHART;
+  const end = stepSeconds * 1e9;
+  const bottom = laneTop + lane * timeline.lanes.length;
+  const highest = Math.max(capacity, ...timeline.memory.map((sample) => Math.max(sample[1], sum(sample.slice(2)))));
+  const y = linearScale(0, highest * 1.08, memoryBottom, memoryTop, highest > 4096 * GIB ? 1024 * GIB : GIB);
+  const chart = svg("svg", { class: "zoomable", viewBox: `0 0 ${width} ${bottom + 20}`, role: "img", "aria-label": "One step" });
+  const selection = svg("rect", { y: 0, height: bottom, fill: "var(--ink)", opacity: 0.15 });
+  let x, dragStart;
+
+  function draw(range) {
+    x = linearScale(...range, left, right);
+    const label = (time) => (range[1] - range[0] < end / 20 ? `${Number((time / 1e6).toPrecision(9))} ms` : seconds(time / 1e9));
+    const clipped = svg("svg", { x: left, width: right - left, height: bottom, viewBox: `${left} 0 ${right - left} ${bottom}` },
+      timeline.memory.length > 0 && memoryLayers(timeline.memory, categories, x, y, end));
+    chart.replaceChildren();
+    fill(chart, {}, [
+      yTicks(y, bytes, left, right), xTicks(x, label, memoryTop, bottom), clipped,
+      svg("line", { x1: left, x2: right, y1: y(capacity), y2: y(capacity), stroke: "var(--bad)", "stroke-dasharray": "6 4" }),
+      svg("text", { x: right, y: y(capacity) - 5, "text-anchor": "end", style: "fill:var(--bad)" }, `room for tensors: ${bytes(capacity)}`),
+      timeline.lanes.map((one, index) => [
+        svg("text", { x: left - 8, y: laneTop + lane * index + 12, "text-anchor": "end" }, spaced(one.name)),
+        laneLayers(one, laneTop + lane * index, x, range),
+      ]),
+      fill(selection, { width: 0 }, []),
+    ]);
+  }
+
+  function pointer(event) {
+    const point = new DOMPoint(event.clientX, event.clientY).matrixTransform(chart.getScreenCTM().inverse());
+    return { x: Math.min(right, Math.max(left, point.x)), y: point.y };
+  }
+  chart.addEventListener("pointerdown", (event) => (dragStart = pointer(event).x));
+  chart.addEventListener("pointermove", (event) => {
+    if (!event.buttons || dragStart === undefined) return;
+    fill(selection, { x: Math.min(dragStart, pointer(event).x), width: Math.abs(dragStart - pointer(event).x) }, []);
+  });
+  addEventListener("pointerup", (event) => {
+    const range = [dragStart, pointer(event).x].map(x.invert).sort((first, second) => first - second);
+    if (Math.abs(dragStart - pointer(event).x) > 4 && range[1] - range[0] > 1000) draw(range);
+    fill(selection, { width: 0 }, []);
+    dragStart = undefined;
+  });
+  chart.addEventListener("dblclick", () => draw([0, end]));
+  showsTip(chart, (event) => {
+    const at = pointer(event);
+    return stepTip(timeline, categories, x.invert(at.x), at.y, x.invert(2) - x.invert(0));
+  });
+  draw([0, end]);
+
+  const held = categories.filter((_, index) => timeline.memory.some((sample) => sample[2 + index] > highest / 1000));
+  const kinds = BAR_KINDS.filter((_, kind) => timeline.lanes.some(({ bars }) => bars.some((bar) => bar[3] === kind)));
+  return [
+    legend([...held, { name: "reserved", colour: "var(--ink)" }]),
+    chart,
+    legend([...kinds, { name: "critical path", colour: "var(--ink)" }]),
+  ];
+}

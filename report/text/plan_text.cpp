@@ -1,0 +1,235 @@
+#include "report/text/plan_text.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "api/planning/advice.hpp"
+#include "base/quantity.hpp"
+#include "machine/machine.hpp"
+#include "report/text/format.hpp"
+#include "report/text/simulation_text.hpp"
+#include "report/text/table.hpp"
+#include "search/changes.hpp"
+
+namespace rankcast {
+namespace {
+
+std::string needed_gib(const Prediction& prediction) { return format_gib(needed_device_bytes(prediction)); }
+
+/// Changes as flags and a closing remark, broken between flags so as to fit after `indent` columns.
+std::vector<std::string> flag_lines(const Value& changes, const std::string& remark, std::size_t indent,
+                                    const Style& style) {
+  std::vector<std::string> lines(1);
+  const auto append = [&](const std::string& words) {
+    if (!lines.back().empty() && indent + display_width(lines.back() + words) >= style.width) lines.emplace_back();
+    lines.back() += (lines.back().empty() ? "" : " ") + words;
+  };
+  for (const Value::Member& change : changes.members()) append(printable(search::as_flags(Value::object({change}))));
+  if (!remark.empty()) append(remark);
+  return lines;
+}
+
+std::string tip_table(const std::string& title, const std::vector<search::Tip>& tips, const Style& style) {
+  if (tips.empty()) return "";
+  Table table{.columns = {{"GPU GiB", Align::right},
+                          {"host GiB", Align::right},
+                          {"step", Align::right},
+                          {"tokens/s a GPU", Align::right},
+                          {"change"}}};
+  constexpr std::size_t kFiguresWidth = 48;
+  for (const search::Tip& tip : tips) {
+    const Simulation simulation = simulation_of(tip.trial.resolved, tip.trial.prediction);
+    std::string note = tip.note;
+    if (simulation.fits() && simulation.uncertainty.verdict == Verdict::marginal)
+      note += note.empty() ? "marginal" : ", marginal";
+    if (simulation.uncertainty.verdict == Verdict::unknown) note += note.empty() ? "no verdict" : ", no verdict";
+    std::vector<std::string> cells{needed_gib(simulation.prediction), format_gib(simulation.overall_peak().host),
+                                   format_time(simulation.prediction.step_time),
+                                   format_rounded(simulation.tokens_per_s_per_gpu())};
+    for (std::string& line :
+         flag_lines(tip.changes, note.empty() ? "" : style.dim("(" + note + ")"), kFiguresWidth, style)) {
+      table.rows.push_back(std::exchange(cells, std::vector<std::string>(cells.size())));
+      table.rows.back().push_back(std::move(line));
+    }
+  }
+  return '\n' + style.bold(title) + '\n' + render(table, style);
+}
+
+/// Each line once, after `title` or as far in.
+std::string titled_lines(const std::string& title, const std::vector<std::string>& lines, const Style& style) {
+  std::string text;
+  for (auto line = lines.begin(); line != lines.end(); ++line) {
+    if (std::find(lines.begin(), line, *line) != line) continue;
+    text += wrap((text.empty() ? style.bold(title) : std::string(title.size(), ' ')) + "  ", *line, style.width);
+  }
+  return text;
+}
+
+/// How a real job makes the changes of `tips`, each after rankcast's flag for it.
+std::string where_lines(const std::vector<search::Tip>& tips, const Style& style) {
+  std::vector<std::string> lines;
+  for (const search::Tip& tip : tips) {
+    const Value places = where_to_set(tip);
+    for (const auto& [key, where] : places.members()) {
+      const std::string flag = search::as_flags(Value::object({{key, tip.changes.at(key)}}));
+      lines.push_back(search::is_deepspeed_path(key) ? where.as_text()
+                                                     : fmt::format("{} is {}", flag, where.as_text()));
+    }
+  }
+  return lines.empty() ? "" : '\n' + titled_lines("In your job", lines, style);
+}
+
+std::string changed_lines(const std::vector<JobChange>& changes, const Style& style) {
+  std::vector<std::string> lines;
+  for (const JobChange& change : changes) {
+    if (change.where.empty()) continue;
+    lines.push_back(
+        printable(fmt::format("{} (was {}{})", change.where,
+                              search::is_deepspeed_path(change.key) ? "" : change.key + ' ', shown(change.from))));
+  }
+  return titled_lines("Changed", lines, style);
+}
+
+std::string step_range(const Simulation& simulation) {
+  const double spread = 1 + simulation.uncertainty.time_error;
+  return fmt::format("{}-{} s", format_rounded(simulation.step_seconds() / spread),
+                     format_rounded(simulation.step_seconds() * spread));
+}
+
+Table plan_table(const PlanReport& report) {
+  const auto machine_of = [](const RankedPlan& plan) { return plan.simulation.scenario().machine; };
+  const bool machines = std::ranges::any_of(report.plans, [&](const RankedPlan& plan) {
+    return machine_of(plan)->spec != machine_of(report.plans.front())->spec;
+  });
+  Table table{.columns = {{"", Align::right}, {"plan"}}};
+  for (const char* heading : {"batch", "step", "range", "GPU free", "host GiB", "MFU"})
+    table.columns.push_back({heading, Align::right});
+  table.columns.push_back({"limit"});
+  for (const RankedPlan& plan : report.plans) {
+    const Simulation& simulation = plan.simulation;
+    const Scenario& scenario = simulation.scenario();
+    const std::string cluster = machines ? fmt::format("{} x {}: ", scenario.gpus, printable(scenario.machine->name))
+                                         : plural(scenario.gpus, "GPU") + ": ";
+    table.rows.push_back(
+        {std::to_string(table.rows.size() + 1), (report.compares_clusters ? cluster : "") + summary_of(scenario),
+         fmt::format("{} x {}", scenario.micro_batch, scenario.grad_accum),
+         format_time(simulation.prediction.step_time), step_range(simulation),
+         fmt::format("{:.0f}%", 100 * (1 - plan.fullness.device)), format_gib(simulation.overall_peak().host),
+         format_percent(simulation.mfu()), limit_of(simulation)});
+  }
+  return table;
+}
+
+std::string cost_lines(const PlanReport& report, const Style& style) {
+  const TrainingCost& first = report.plans.front().cost;
+  if (!report.compares_clusters && !first.days && !first.money_per_billion_tokens && !first.checkpoints) return "";
+  Table table;
+  for (const RankedPlan& plan : report.plans) {
+    const TrainingCost& cost = plan.cost;
+    const auto gpus = static_cast<double>(plan.simulation.scenario().gpus);
+    std::vector<std::string>& cells = table.rows.emplace_back();
+    const auto add = [&](const char* heading, std::string cell) {
+      if (table.rows.size() == 1) table.columns.push_back({heading, Align::right});
+      cells.push_back(std::move(cell));
+    };
+    add("", std::to_string(table.rows.size()));
+    add("GPUs", format_rounded(gpus));
+    add("time", format_seconds(3600 * cost.gpu_hours.value_or(cost.gpu_hours_per_billion_tokens) / gpus));
+    add("GPU-hours", format_rounded(cost.gpu_hours.value_or(cost.gpu_hours_per_billion_tokens)));
+    if (cost.money_per_billion_tokens) add("cost", format_rounded(cost.money.value_or(*cost.money_per_billion_tokens)));
+    if (cost.checkpoints) {
+      add("save every", format_seconds(cost.checkpoints->interval_s));
+      add("goodput", format_percent(cost.checkpoints->goodput));
+    }
+    if (report.compares_clusters) add("frontier", plan.on_frontier ? "yes" : "");
+  }
+  return '\n' + style.bold(first.days ? "The whole training" : "A billion tokens") + '\n' + render(table, style);
+}
+
+std::string plan_headline(const PlanReport& report, const Style& style) {
+  const Simulation& best = report.plans.front().simulation;
+  const Scenario& scenario = best.scenario();
+  const Count fewest =
+      std::ranges::min(report.plans, {}, [](const RankedPlan& plan) { return plan.simulation.scenario().gpus; })
+          .simulation.scenario()
+          .gpus;
+  std::string text = undecided_lines("", report.undecided(), style);
+  const auto lead = [&, sure = text.empty() && !report.counts.interrupted](const char* word) {
+    return sure ? style.good(word) : style.caution(word);
+  };
+  if (report.compares_clusters) text += fmt::format("{}  {}\n", lead("FEWEST"), plural(fewest, "GPU"));
+  if (!report.maximized.empty()) {
+    text += fmt::format("{}  {} {}\n", lead("LARGEST"), report.maximized,
+                        shown(search::settings_of(scenario).at(report.maximized)));
+  }
+  const char* word = report.compares_clusters ? "FASTEST" : "BEST";
+  if (!report.undecided().empty()) word = "BEST FOR THE NEAREST JOB";
+  text += fmt::format("{}  {} a step of {}, in {} of {} GiB on the fullest GPU\n",
+                      lead(report.counts.interrupted ? "BEST SO FAR" : word), format_time(best.prediction.step_time),
+                      plural(scenario.global_batch(), "sequence"), needed_gib(best.prediction),
+                      format_gib(scenario.machine->device.memory_bytes()));
+  return text + wrap("", describe_job(scenario), style.width);
+}
+
+std::string miss_lines(const PlanReport& report, const Style& style) {
+  if (!report.nearest_miss) return style.caution("STOPPED") + "  before any plan was found\n";
+  const Simulation& miss = report.nearest_miss->simulation;
+  const Machine& machine = *miss.scenario().machine;
+  const std::string undecided = undecided_lines("", report.undecided(), style);
+  return undecided +
+         wrap((undecided.empty() ? style.bad("NO PLAN") : style.caution("NO PLAN FOR THE NEAREST JOB")) + "  ",
+              fmt::format("Nothing {}. The nearest needs {} of {} GiB on a GPU, and {} of {} GiB of host RAM.",
+                          miss.fits() ? "leaves the headroom" : "fits", needed_gib(miss.prediction),
+                          format_gib(machine.device.memory_bytes()), format_gib(miss.overall_peak().host),
+                          format_gib(machine.host.memory_bytes())),
+              style.width) +
+         wrap("", describe_job(miss.scenario()), style.width) + render_advice(report.advice, style);
+}
+
+}  // namespace
+
+std::string undecided_lines(const std::string& indent, const std::vector<Unmodelled>& settings, const Style& style) {
+  std::vector<std::string> sentences(settings.size());
+  std::ranges::transform(settings, sentences.begin(), [](const Unmodelled& setting) { return describe(setting); });
+  if (sentences.empty()) return "";
+  return wrap(indent + style.caution("NO VERDICT") + "  ", printable(joined(sentences, "; ")), style.width);
+}
+
+std::string render_advice(const search::Advice& advice, const Style& style) {
+  const bool sure = std::ranges::none_of(advice.remedies, [](const search::Tip& tip) {
+    return uncertainty_of(tip.trial.scenario(), tip.trial.prediction).verdict == Verdict::unknown;
+  });
+  std::string text = tip_table(sure ? "Smallest changes that fit" : "Smallest changes that the nearest job needs",
+                               advice.remedies, style) +
+                     where_lines(advice.remedies, style) + tip_table("These do not help", advice.futile, style);
+  if (!advice.remedies.empty()) return text;
+  return text + '\n' +
+         (advice.complete ? "No simple change makes it fit; `rankcast plan` without --gpus finds how many it takes.\n"
+                          : "The job is too large to try more changes here; `rankcast plan` searches them all.\n");
+}
+
+std::string render_plans(const PlanReport& report, const Style& style) {
+  const RankedPlan* lead = report.lead();
+  std::string text = report.plans.empty() ? miss_lines(report, style)
+                                          : plan_headline(report, style) + '\n' + render(plan_table(report), style, 0) +
+                                                cost_lines(report, style);
+  std::vector<std::string> assumptions = report.assumptions, warnings;
+  text += tip_table("Not chosen unasked", report.suggestions, style) + '\n';
+  if (lead != nullptr) {
+    const ResolvedScenario& resolved = lead->simulation.resolved;
+    const std::string indent(8, ' ');
+    text +=
+        style.bold("Chosen") + "  " + joined(flag_lines(lead->chosen, "", indent.size(), style), '\n' + indent) + '\n';
+    text += changed_lines(report.changed, style);
+    assumptions.insert(assumptions.end(), resolved.assumptions.begin(), resolved.assumptions.end());
+    warnings = resolved.warnings;
+  }
+  text += fmt::format("{}  {}, with {}\n", style.bold("Searched"), plural(report.counts.considered, "configuration"),
+                      plural(report.counts.simulated, "simulation"));
+  return text + render_notes(warnings, assumptions, style);
+}
+
+}  // namespace rankcast
