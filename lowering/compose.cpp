@@ -7,7 +7,13 @@
 namespace rankcast {
 
 Lowering::Lowering(const Scenario& lowered, const Placement& place, const ModelGraph& traced, Program tables)
-    : scenario(lowered), placement(place), graph(traced), builder(std::move(tables)) {
+    : scenario(lowered),
+      placement(place),
+      graph(traced),
+      sharding(sharding_policy(lowered)),
+      types(precision_policy(lowered)),
+      loop(training_loop(lowered)),
+      builder(std::move(tables)) {
   builder.program().rank = place.rank();
 }
 

@@ -10,6 +10,9 @@
 #include "lowering/graph/model_graph.hpp"
 #include "lowering/placement.hpp"
 #include "lowering/schedule.hpp"
+#include "model/specs/precision.hpp"
+#include "model/specs/sharding.hpp"
+#include "model/specs/training_loop.hpp"
 #include "program/builder.hpp"
 
 namespace rankcast {
@@ -22,6 +25,9 @@ struct Lowering {
   const Scenario& scenario;
   const Placement& placement;
   const ModelGraph& graph;
+  const ShardingPolicy sharding;
+  const PrecisionPolicy types;
+  const TrainingLoop loop;
   ProgramBuilder builder;
 
   /// The program grows from `tables`, which are the graph's or a copy of them.

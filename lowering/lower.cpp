@@ -16,11 +16,10 @@
 namespace rankcast {
 namespace {
 
-/// DeepSpeed and Megatron meet on the default group at start-up and then train on groups of their own, so they hold
-/// the buffers of one more communicator. PyTorch's wrappers train on the default group itself.
+/// A framework that trains on groups of its own still starts up on the default one, and so holds the buffers of one
+/// more communicator.
 void barrier_on_default_group(Lowering& lowering) {
-  const Framework framework = lowering.scenario.framework;
-  if (lowering.native() || (framework != Framework::deepspeed && framework != Framework::megatron)) return;
+  if (lowering.native() || !lowering.scenario.spec().own_process_groups) return;
   ProgramBuilder& builder = lowering.builder;
   const Operand token = builder.allocate("barrier", DType::fp32, 1, Category::temporaries);
   builder.fill(token);
@@ -31,18 +30,19 @@ void barrier_on_default_group(Lowering& lowering) {
 Program lower_graph(const Scenario& scenario, const Placement& placement, const ModelGraph& graph, Program tables) {
   Lowering lowering(scenario, placement, graph, std::move(tables));
   barrier_on_default_group(lowering);
-  switch (scenario.framework) {
-    case Framework::ddp:
-      return lower_ddp(lowering);
-    case Framework::fsdp1:
-    case Framework::fsdp2:
+  switch (lowering.sharding.kind) {
+    case PolicyKind::zero_replicated:
+      return lower_deepspeed_replicated(lowering);
+    case PolicyKind::zero3:
+      return lower_zero3(lowering);
+    case PolicyKind::fsdp:
       return lower_fsdp(lowering);
-    case Framework::megatron:
+    case PolicyKind::gradient_buffers:
       return lower_megatron(lowering);
-    case Framework::deepspeed:
+    case PolicyKind::ddp:
       break;
   }
-  return scenario.zero_stage == 3 ? lower_zero3(lowering) : lower_deepspeed_replicated(lowering);
+  return lower_ddp(lowering);
 }
 
 /// For the graph's last program, since a copy can take hundreds of megabytes.
@@ -94,10 +94,6 @@ std::vector<std::vector<Rank>> ranks_by_graph(const Scenario& scenario) {
   return classes;
 }
 
-bool slices_differ(const Scenario& scenario) {
-  return scenario.framework == Framework::deepspeed && (scenario.zero_stage == 1 || scenario.zero_stage == 2);
-}
-
 /// Each program has its own copy of the graph.
 RankDetail affordable_detail(const Scenario& scenario, const ModelGraph& graph) {
   constexpr Count kQuickOperands = 600'000;   // of all programs: a tenth of a second
@@ -110,7 +106,7 @@ RankDetail affordable_detail(const Scenario& scenario, const ModelGraph& graph) 
 /// Turns the ranks that share a graph into those that share a program, by the rank that stands for them.
 std::map<Rank, std::vector<Rank>> split_by_slice(const Scenario& scenario, const ModelGraph& graph,
                                                  const std::vector<Rank>& ranks, RankDetail detail) {
-  if (!slices_differ(scenario)) return {{ranks.front(), ranks}};
+  if (!sharding_policy(scenario).uneven_partitions) return {{ranks.front(), ranks}};
   if (detail == RankDetail::heaviest) return {{zero::heaviest_rank(scenario, graph, ranks), ranks}};
   if (detail == RankDetail::representative) return zero::choose_representatives(scenario, graph, ranks);
   std::map<Rank, std::vector<Rank>> classes;
@@ -124,7 +120,7 @@ std::map<Rank, std::vector<Rank>> split_by_slice(const Scenario& scenario, const
 
 void add_pacers(ProgramSet& program_set, const Scenario& scenario, const Placement& placement,
                 const ModelGraph& graph) {
-  if (!slices_differ(scenario) || placement.size(GroupRole::data) == 1) return;
+  if (!sharding_policy(scenario).uneven_partitions || placement.size(GroupRole::data) == 1) return;
   const auto add = [&](PacedBy paced_by) {
     Lowering lowering(scenario, placement, graph, graph.tables);
     barrier_on_default_group(lowering);

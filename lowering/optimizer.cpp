@@ -6,8 +6,6 @@
 namespace rankcast {
 namespace {
 
-constexpr Count kQuantizationBlock = 256;  // bitsandbytes keeps an fp32 scale for each
-
 /// Launches one multi-tensor operation; `operands_of` lists what it touches of one tensor.
 template <class OperandsOf>
 void launch_for_each(ProgramBuilder& builder, std::size_t tensors, OperandsOf operands_of) {
@@ -90,19 +88,16 @@ void update_fused(Lowering& lowering, OptimizerKind kind, const TensorUpdate& up
 
 OptimizedTensor declare_optimized(Lowering& lowering, const Operand& weights, DType state_dtype, bool decayed) {
   ProgramBuilder& builder = lowering.builder;
-  const OptimizerKind kind = lowering.scenario.optimizer;
+  const OptimizerSpec& optimizer = spec_of(lowering.scenario.optimizer);
   const Tier home = builder.tier_of(weights);
   const Tier tier = home == Tier::pinned || home == Tier::locked ? Tier::pageable : home;
-  Count elements = weights.elements.scale;
-  if (kind == OptimizerKind::adamw_8bit) {
-    state_dtype = DType::uint8;
-    elements += size_of(DType::fp32) * ceil_div(elements, kQuantizationBlock);
-  }
+  const MomentShape shape = moment_shape(optimizer, weights.elements.scale, state_dtype);
+  const auto declare = [&](const char* name) {
+    return builder.declare(name, shape.dtype, shape.elements, Category::optimizer_state, tier);
+  };
   OptimizedTensor tensor{.weights = weights, .decayed = decayed};
-  if (kind == OptimizerKind::sgd) return tensor;
-  tensor.first_moment = builder.declare("first moment", state_dtype, elements, Category::optimizer_state, tier);
-  if (kind == OptimizerKind::lion) return tensor;
-  tensor.second_moment = builder.declare("second moment", state_dtype, elements, Category::optimizer_state, tier);
+  if (optimizer.moments > 0) tensor.first_moment = declare("first moment");
+  if (optimizer.moments > 1) tensor.second_moment = declare("second moment");
   return tensor;
 }
 
@@ -117,11 +112,12 @@ void create_moments(Lowering& lowering, const OptimizedTensor& tensor) {
 void update_group(Lowering& lowering, OptimizerKind kind, std::span<const TensorUpdate> updates,
                   const Operand& clip_factor, float gradient_scale) {
   ProgramBuilder& builder = lowering.builder;
-  if (lowering.native() || (kind != OptimizerKind::adamw_foreach && kind != OptimizerKind::adamw_loop)) {
+  const UpdateKernels kernels = spec_of(kind).kernels;
+  if (lowering.native() || kernels == UpdateKernels::fused) {
     for (const TensorUpdate& update : updates) update_fused(lowering, kind, update, clip_factor, gradient_scale);
     return;
   }
-  if (kind == OptimizerKind::adamw_foreach) {
+  if (kernels == UpdateKernels::foreach) {
     update_foreach(builder, updates);
   } else {
     update_in_loop(builder, updates);

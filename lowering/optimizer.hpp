@@ -4,6 +4,7 @@
 #include <span>
 
 #include "lowering/compose.hpp"
+#include "model/specs/optimizer.hpp"
 
 namespace rankcast {
 

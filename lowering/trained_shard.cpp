@@ -110,7 +110,7 @@ void clip_and_update(Lowering& lowering, std::span<const TrainedShard> shards, b
   const Rank data_ranks = lowering.placement.size(GroupRole::data);
   const bool spread = std::ranges::any_of(shards, [&](const TrainedShard& shard) { return shard.copies < data_ranks; });
   const std::vector<CountedUpdate> updates = list_updates(lowering, shards, spread);
-  if (scenario.precision == Precision::fp16) {
+  if (lowering.types.loss_scaling) {
     scale_in_place(lowering, updates);
     if (!lowering.native()) builder.synchronize();  // the host decides whether the step overflowed
   }

@@ -90,6 +90,7 @@ struct Attention {
   Count window = 0;      // 0: all earlier tokens
   double dropout = 0;
   bool softcap = false;
+  bool softmax_in_fp32 = true;  // in eager attention
   Linear query, key, value;
   Linear qkv;  // in place of the three
   std::optional<LatentProjections> latent;
@@ -137,6 +138,7 @@ struct Moe {
   Count width = 0;
   RouterKind router_kind = RouterKind::softmax_top_k;
   bool normalize_top_k = true;
+  bool fp32_weights = false;  // the routing weights stay wider than the logits
   Linear router;
   std::optional<StackedExperts> stacked;
   std::vector<Mlp> separate;  // DeepSpeed's layer: every expert, of all ranks
@@ -170,6 +172,7 @@ struct Architecture {
   double embedding_dropout = 0;
   bool scaled_embedding = false;
   bool alibi = false;
+  bool executable = false;  // the executor has all its kernels
   bool logit_softcap = false;
 
   ModuleId trunk = kNone;   // holds all but the head

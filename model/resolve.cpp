@@ -31,13 +31,13 @@ std::vector<std::string_view> keys_that_matter(const Scenario& scenario) {
   };
   const bool has_moe = has_experts(*scenario.model);
   add_if(scenario.grad_dtype != scenario.compute_dtype(), "grad_dtype");
-  add_if(scenario.zero_stage > 0 || scenario.framework == Framework::megatron, "overlap_comm");
+  add_if(scenario.zero_stage > 0 || scenario.spec().sharding == Sharding::gradient_buffers, "overlap_comm");
   add_if(scenario.zero_stage == 3, "zero_init");
   add_if(scenario.offload_optimizer != Offload::none, "offload_optimizer");
   add_if(scenario.offload_param != Offload::none, "offload_param");
   add_if(scenario.offload_optimizer != Offload::none || scenario.offload_param != Offload::none, "pin_memory");
-  add_if(scenario.is_fsdp() && scenario.grad_accum > 1 && scenario.pp == 1, "no_sync");
-  add_if(scenario.framework == Framework::megatron, "transformer_engine");
+  add_if(scenario.spec().wraps_modules() && scenario.grad_accum > 1 && scenario.pp == 1, "no_sync");
+  add_if(!scenario.spec().runs_transformers(), "transformer_engine");
   add_if(scenario.tp > 1, "sequence_parallel");
   add_if(scenario.cp > 1, "cp_kind");
   add_if(has_moe && scenario.moe.num_experts == 0, "experts");
@@ -194,7 +194,7 @@ Value to_value(const Scenario& scenario) {
   Value values = field_values(scenario);
   values["model"] = to_value(*scenario.model);
   values["machine"] = to_value(*scenario.machine);
-  if (scenario.framework == Framework::deepspeed) values["deepspeed"] = stored_deepspeed_config(scenario);
+  if (scenario.spec().has_zero_config()) values["deepspeed"] = stored_deepspeed_config(scenario);
 
   Value document = Value::object({{"format", 1}});
   for (const ScenarioKey& key : scenario_keys()) {

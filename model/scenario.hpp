@@ -11,15 +11,14 @@
 #include "base/units.hpp"
 #include "model/architecture.hpp"
 #include "model/deepspeed_config.hpp"
+#include "model/specs/framework.hpp"
 #include "model/unmodelled.hpp"
 
 namespace rankcast {
 
 struct Machine;
 
-enum class Framework : std::uint8_t { deepspeed, fsdp1, fsdp2, ddp, megatron };
 enum class Offload : std::uint8_t { none, cpu, nvme };
-enum class ContextParallelKind : std::uint8_t { ring, ulysses };
 enum class FsdpWrap : std::uint8_t { layer, none };
 enum class Precision : std::uint8_t { bf16, fp16, fp32, bf16_pure, fp8 };
 enum class Kernels : std::uint8_t { eager, fused, compiled };
@@ -106,7 +105,7 @@ struct Scenario {
 
   std::vector<Unmodelled> unmodelled;  // with any, this is only the nearest job to the user's
 
-  [[nodiscard]] bool is_fsdp() const { return framework == Framework::fsdp1 || framework == Framework::fsdp2; }
+  [[nodiscard]] const FrameworkSpec& spec() const { return spec_of(framework); }
   [[nodiscard]] Count nodes() const { return ceil_div(gpus, gpus_per_node); }
   [[nodiscard]] Count dp() const { return gpus / (tp * pp * cp); }
   [[nodiscard]] Count global_batch() const { return micro_batch * grad_accum * dp(); }

@@ -15,8 +15,8 @@ constexpr double kLongestSequence = 1 << 24;
 constexpr double kLargestBatch = 1 << 16;
 constexpr double kMostExperts = 4096;
 
-bool under_fsdp(const Scenario& job) { return job.is_fsdp(); }
-bool under_megatron(const Scenario& job) { return job.framework == Framework::megatron; }
+bool under_fsdp(const Scenario& job) { return job.spec().wraps_modules(); }
+bool under_megatron(const Scenario& job) { return !job.spec().runs_transformers(); }
 bool has_deepspeed_experts(const Scenario& job) { return job.moe.num_experts > 0; }
 
 /// Nodes that only follow from gpus stay open, so that gpus can be changed alone.

@@ -7,6 +7,9 @@
 #include "lowering/graph/layout.hpp"
 #include "lowering/schedule.hpp"
 #include "machine/machine.hpp"
+#include "model/specs/optimizer.hpp"
+#include "model/specs/precision.hpp"
+#include "model/specs/sharding.hpp"
 #include "simulator/cost/cost_model.hpp"
 
 namespace rankcast::search {
@@ -124,8 +127,8 @@ class PolicyFloor {
   explicit PolicyFloor(const Scenario& job)
       : job_(job),
         costs_(*job.machine, job.gpus, job.runtime),
-        fsdp_(job.framework == Framework::fsdp1 || job.framework == Framework::fsdp2),
-        deepspeed_(job.framework == Framework::deepspeed),
+        policy_(sharding_policy(job)),
+        types_(precision_policy(job)),
         offloaded_(job.offload_optimizer != Offload::none) {
     const Placement placement(job, 0);
     groups_ = {placement.group(GroupRole::shard), placement.group(GroupRole::expert_data)};
@@ -151,16 +154,16 @@ class PolicyFloor {
 
   /// What the first stage's data-parallel traffic adds to the passes, at the two ends of a step.
   [[nodiscard]] Nanoseconds exposed_traffic(const StageFigures& stage) const {
-    const bool megatron = job_.framework == Framework::megatron;
-    if (megatron && !job_.overlap_comm) return reduce_time(stage.all_chunks) + gather_time(stage.all_chunks);
+    const bool buffered = policy_.permanent_gradients;
+    if (buffered && !job_.overlap_comm) return reduce_time(stage.all_chunks) + gather_time(stage.all_chunks);
     const PartFigures& chunk = stage.first_chunk;
     return std::max<Nanoseconds>(0, reduce_time(chunk) - chunk.backward) +
-           std::max<Nanoseconds>(0, gather_time(chunk) - (megatron ? chunk.forward : 0));
+           std::max<Nanoseconds>(0, gather_time(chunk) - (buffered ? chunk.forward : 0));
   }
 
   /// ZeRO-2 and ZeRO-3 reduce in every micro-batch, one bucket after another.
   [[nodiscard]] Nanoseconds all_reductions(const PartFigures& part) const {
-    return deepspeed_ && job_.zero_stage >= 2 ? job_.grad_accum * reduce_time(part) : 0;
+    return policy_.reduces_every_micro_batch ? job_.grad_accum * reduce_time(part) : 0;
   }
 
  private:
@@ -178,29 +181,24 @@ class PolicyFloor {
   /// FSDP's trained shards are its master weights, and count as state.
   [[nodiscard]] Bytes weight_bytes(const HeldWeights& held, const Group& group) const {
     if (job_.offload_param != Offload::none) return 0;
-    if (fsdp_) return held.frozen_bytes / group.size;
-    if (job_.zero_stage < 3) return held.trained_bytes + held.frozen_bytes;
+    if (policy_.shard_is_master) return held.frozen_bytes / group.size;
+    if (!policy_.shards_weights) return held.trained_bytes + held.frozen_bytes;
     return (held.trained_bytes + (job_.deepspeed.quantized_nontrainable_weights ? 0 : held.frozen_bytes)) / group.size;
   }
 
   /// Those that are there while a forward pass runs.
   [[nodiscard]] Bytes gradient_bytes(const HeldWeights& held, const Group& group) const {
-    if (job_.framework == Framework::megatron) return held.trained * size_of(job_.grad_dtype);
+    if (policy_.permanent_gradients) return held.trained * size_of(job_.grad_dtype);
     if (offloaded_ || job_.pp > 1) return 0;
-    if (job_.grad_accum == 1 && (!deepspeed_ || job_.zero_stage < 3)) return 0;
-    return held.trained_bytes / (job_.zero_stage >= 2 ? group.size : 1);
+    if (job_.grad_accum == 1 && policy_.kind != PolicyKind::zero3) return 0;
+    return held.trained_bytes / (policy_.shards_gradients ? group.size : 1);
   }
 
   [[nodiscard]] Bytes state_bytes(const HeldWeights& held, const Group& group) const {
-    const bool narrow = job_.precision == Precision::bf16_pure || job_.deepspeed.half_master_weights;
-    const bool has_masters = !narrow && held.trained_bytes == 2 * held.trained;
-    const Bytes width = narrow ? 2 : 4;
-    Bytes moments = 2 * width;
-    if (job_.optimizer == OptimizerKind::adamw_8bit) moments = 2;
-    if (job_.optimizer == OptimizerKind::lion) moments = width;
-    if (job_.optimizer == OptimizerKind::sgd) moments = 0;
-    const bool sharded = job_.zero_stage > 0 || (deepspeed_ && job_.pp > 1);
-    return held.trained * (moments + (fsdp_ || has_masters ? width : 0)) / (sharded ? group.size : 1);
+    const bool has_masters = types_.master == DType::fp32 && held.trained_bytes == 2 * held.trained;
+    const Bytes masters = policy_.shard_is_master || has_masters ? held.trained * size_of(types_.master) : 0;
+    const Bytes state = masters + moment_bytes(spec_of(job_.optimizer), held.trained, types_.moments);
+    return state / (policy_.shards_state ? group.size : 1);
   }
 
   /// One message takes no longer than its parts do.
@@ -209,8 +207,8 @@ class PolicyFloor {
   }
 
   [[nodiscard]] Nanoseconds reduce_time(const PartFigures& part) const {
-    if (deepspeed_ && job_.deepspeed.quantized_gradients) return 0;
-    const Bytes width = job_.framework == Framework::megatron ? size_of(job_.grad_dtype) : 2;
+    if (job_.deepspeed.quantized_gradients) return 0;
+    const Bytes width = policy_.permanent_gradients ? size_of(job_.grad_dtype) : 2;
     return sum(part, [&](const HeldWeights& held, const Group& group) {
       return std::min(message_time(CollectiveKind::all_reduce, held.trained * width, group),
                       message_time(CollectiveKind::reduce_scatter, held.trained * width, group));
@@ -219,7 +217,7 @@ class PolicyFloor {
 
   /// Of the new weights, where every rank keeps them whole.
   [[nodiscard]] Nanoseconds gather_time(const PartFigures& part) const {
-    if (fsdp_ || job_.zero_stage == 0 || job_.zero_stage == 3) return 0;
+    if (!policy_.gathers_after_step) return 0;
     return sum(part, [&](const HeldWeights& held, const Group& group) {
       return message_time(CollectiveKind::all_gather, held.trained_bytes, group);
     });
@@ -227,7 +225,9 @@ class PolicyFloor {
 
   const Scenario& job_;
   CostModel costs_;
-  bool fsdp_, deepspeed_, offloaded_;
+  ShardingPolicy policy_;
+  PrecisionPolicy types_;
+  bool offloaded_;
   std::array<Group, 2> groups_;  // that share dense weights, and experts
 };
 

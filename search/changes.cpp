@@ -54,7 +54,7 @@ ResolvedScenario resolve_changed(const ScenarioInputs& inputs, const Value& chan
   for (const auto& [key, value] : changes.members()) (is_deepspeed_path(key) ? paths : keys)[key] = value;
   ResolvedScenario resolved = inputs.resolve(keys);
   if (paths.members().empty()) return resolved;
-  if (resolved.scenario.framework != Framework::deepspeed) {
+  if (!resolved.scenario.spec().has_zero_config()) {
     throw InputError({.key = paths.members().front().key,
                       .problem = "is a setting of DeepSpeed",
                       .remedy = "Use framework deepspeed"});
@@ -66,7 +66,7 @@ ResolvedScenario resolve_changed(const ScenarioInputs& inputs, const Value& chan
 
 Value settings_of(const Scenario& scenario) {
   Value settings = field_values(scenario);
-  if (scenario.framework != Framework::deepspeed) return settings;
+  if (!scenario.spec().has_zero_config()) return settings;
   return merged(std::move(settings), deepspeed_settings(scenario.deepspeed));
 }
 

@@ -3,23 +3,19 @@
 #include <algorithm>
 #include <cmath>
 
+#include "model/specs/optimizer.hpp"
+#include "model/specs/precision.hpp"
+
 namespace rankcast::search {
 
 Bytes checkpoint_bytes(const Scenario& scenario) {
-  const Bytes weight = size_of(scenario.compute_dtype());
-  const bool pure = scenario.precision == Precision::bf16_pure;
-  const Bytes moment = pure || scenario.deepspeed.half_optimizer_states ? weight : 4;
-  Bytes each = weight;
-  if (!pure && scenario.precision != Precision::fp32) each += scenario.deepspeed.half_master_weights ? weight : 4;
-  if (scenario.optimizer == OptimizerKind::adamw_8bit) {
-    each += 2;
-  } else if (scenario.optimizer != OptimizerKind::sgd) {
-    each += scenario.optimizer == OptimizerKind::lion ? moment : 2 * moment;
-  }
   Count trained = 0;
   for (const Parameter& parameter : scenario.model->parameters)
     trained += parameter.trainable ? parameter.elements() : 0;
-  return each * trained;
+  const PrecisionPolicy types = precision_policy(scenario);
+  const Bytes master = types.master == types.compute ? 0 : size_of(types.master);
+  return trained * (size_of(types.compute) + master) +
+         moment_bytes(spec_of(scenario.optimizer), trained, types.moments);
 }
 
 CheckpointPolicy best_checkpoint_policy(double step_s, double checkpoint_s, double mtbf_s) {

@@ -9,6 +9,7 @@
 #include <fmt/core.h>
 
 #include "base/parallel.hpp"
+#include "model/specs/sharding.hpp"
 #include "search/bounds.hpp"
 
 namespace rankcast::search {
@@ -22,7 +23,7 @@ std::vector<Chain> chains_of(const Space& space) {
   for (std::size_t index = 0; index < space.candidates().size(); ++index) {
     const Candidate& candidate = space.candidates()[index];
     const Scenario& job = space.layouts()[candidate.layout].scenario;
-    const bool zero3 = job.framework == Framework::deepspeed && job.zero_stage == 3;
+    const bool zero3 = sharding_policy(job).kind == PolicyKind::zero3;
     by_passes[{job.tp, job.cp, job.ep, job.sequence_parallel, zero3, candidate.recompute}][candidate.micro_batch]
         .push_back(index);
   }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "model/specs/optimizer.hpp"
 #include "simulator/uncertainty.hpp"
 
 namespace rankcast::search {
@@ -30,8 +31,7 @@ std::vector<std::string_view> hazards_of(const Scenario& job) {
          "hpZ with offload is reported to train with a constant loss and zero gradients "
          "(github.com/deepspeedai/DeepSpeed/issues/6926)");
   // DeepSpeedEngine._configure_optimizer, and accelerate's map_pytorch_optim_to_deepspeed.
-  add_if(deepspeed && job.offload_optimizer != Offload::none &&
-             (job.optimizer == OptimizerKind::adamw_8bit || job.optimizer == OptimizerKind::sgd),
+  add_if(deepspeed && job.offload_optimizer != Offload::none && !spec_of(job.optimizer).has_cpu_kernel,
          "DeepSpeed offloads only its own Adam and Lion: it refuses this optimizer, and accelerate replaces it by Adam "
          "with fp32 states");
   // DeepSpeedEngine._save_moe_checkpoint and _raise_if_autoep_zero3_consolidated_export.
@@ -44,9 +44,9 @@ std::vector<std::string_view> hazards_of(const Scenario& job) {
   add_if(job.framework == Framework::fsdp1 && offloads && job.grad_accum > 1 && !job.no_sync,
          "FSDP1 with offload keeps only the last micro-batch's gradients, unless it accumulates under no_sync");
   // Trainer._prepare_context_parallel_inputs, and accelerate's ParallelismConfig.
-  add_if(
-      job.is_fsdp() && job.cp > 1 && (job.cp_kind != ContextParallelKind::ring || job.attention != AttentionKind::sdpa),
-      "under FSDP the transformers Trainer has context parallelism only as ring attention over sdpa");
+  add_if(job.spec().wraps_modules() && job.cp > 1 &&
+             (job.cp_kind != ContextParallelKind::ring || job.attention != AttentionKind::sdpa),
+         "under FSDP the transformers Trainer has context parallelism only as ring attention over sdpa");
   return hazards;
 }
 

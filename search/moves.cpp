@@ -20,8 +20,8 @@ class MoveList {
   std::vector<Move> for_device() && {
     const Value defaults = default_sizes(job_);
     for (const Value::Member& size : defaults.members()) add({size});
-    add_if(job_.is_fsdp(), {{"fsdp_wrap", "layer"}});
-    add_if(job_.is_fsdp() && job_.grad_accum > 1, {{"no_sync", false}});
+    add_if(job_.spec().wraps_modules(), {{"fsdp_wrap", "layer"}});
+    add_if(job_.spec().wraps_modules() && job_.grad_accum > 1, {{"no_sync", false}});
     add_if(job_.moe.num_experts > 0 && job_.recompute == Recompute::full, {{"reentrant_checkpoint", true}});
     shrink_batch();
     add_if(job_.optimizer == OptimizerKind::adamw_foreach || job_.optimizer == OptimizerKind::adamw_loop,
@@ -47,7 +47,7 @@ class MoveList {
     add_if(deepspeed(), {{"zero_optimization.stage3_gather_16bit_weights_on_model_save", false}});
     add_if(job_.offload_optimizer != Offload::none, {{"pin_memory", false}});
     add({{"activation_offload", false}});
-    add_if(job_.offload_param != Offload::none && !job_.is_fsdp(), {{"offload_param", "none"}});
+    add_if(job_.offload_param != Offload::none && !job_.spec().wraps_modules(), {{"offload_param", "none"}});
     add({{"offload_optimizer", "none"}, {"offload_param", "none"}});
     add_if(deepspeed() && job_.zero_stage < 3, {{"zero_stage", 3}, {"zero_init", true}});
     add_if(deepspeed() && job_.machine->nvme.capacity_gib > 0 && job_.offload_optimizer == Offload::cpu,
@@ -105,7 +105,7 @@ class MoveList {
     add_if(job_.framework == Framework::ddp, {{"framework", "fsdp2"}, {"zero_stage", 3}, {"zero_init", true}});
     add_if(megatron(), {{"zero_stage", 1}});
     add_if(deepspeed() && job_.zero_stage < 2, {{"zero_stage", job_.pp > 1 ? 1 : 2}});
-    add_if(job_.is_fsdp() || (deepspeed() && job_.pp == 1), {{"zero_stage", 3}, {"zero_init", true}});
+    add_if(job_.spec().wraps_modules() || (deepspeed() && job_.pp == 1), {{"zero_stage", 3}, {"zero_init", true}});
   }
 
   void spread_model() {
@@ -125,7 +125,7 @@ class MoveList {
     add_if(deepspeed() && on_device, {{"offload_optimizer", "cpu"}});
     add_if(deepspeed() && !on_device && job_.zero_stage == 3 && job_.offload_param == Offload::none,
            {{"offload_param", "cpu"}});
-    add_if(job_.is_fsdp(), {{"offload_optimizer", "cpu"}, {"offload_param", "cpu"}});
+    add_if(job_.spec().wraps_modules(), {{"offload_optimizer", "cpu"}, {"offload_param", "cpu"}});
     add_if(job_.recompute == Recompute::full && !megatron(), {{"activation_offload", true}});
   }
 

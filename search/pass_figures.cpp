@@ -102,7 +102,7 @@ class PassReader {
     const Machine& machine = *scenario_.machine;
     const CostModel costs(machine, scenario_.gpus, scenario_.runtime);
     const RuntimeProfile runtime =
-        under_framework(runtime_profile(scenario_.runtime, machine.runtimes), scenario_.framework);
+        under_framework(runtime_profile(scenario_.runtime, machine.runtimes), scenario_.spec().host);
     const RecordedCounts no_record;
     const Script script = write_script(program_, {costs, runtime, {}}, no_record);
     for (std::size_t block = 0; block < part_of_op_.size(); ++block) {

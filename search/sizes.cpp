@@ -15,7 +15,7 @@ constexpr const char* kPrefetch = "zero_optimization.stage3_prefetch_bucket_size
 constexpr const char* kSubGroup = "zero_optimization.sub_group_size";
 constexpr const char* kExpertGroup = "moe.max_group_size";
 
-bool in_zero(const Scenario& job) { return job.framework == Framework::deepspeed && job.zero_stage > 0; }
+bool in_zero(const Scenario& job) { return job.spec().has_zero_config() && job.zero_stage > 0; }
 bool in_zero3(const Scenario& job) { return in_zero(job) && job.zero_stage == 3; }
 bool in_zero12(const Scenario& job) { return in_zero(job) && job.zero_stage < 3; }
 bool groups_experts(const Scenario& job) { return in_zero12(job) && (job.ep > 1 || job.moe.num_experts > 0); }

@@ -43,8 +43,6 @@ bool deepspeed_spreads_experts(const Architecture& model) {
   return std::ranges::count(kPresets, model.family) > 0 || std::ranges::any_of(model.blocks, is_own_layer);
 }
 
-bool is_fsdp(Framework framework) { return framework == Framework::fsdp1 || framework == Framework::fsdp2; }
-
 /// As the Trainer does under FSDP unless it is told otherwise, which keeps all gradients on every GPU.
 bool skips_reductions(const Scenario& job) { return job.no_sync && job.grad_accum > 1 && job.dp() * job.cp > 1; }
 
@@ -84,7 +82,7 @@ Space::Space(ScenarioInputs inputs, const Value& pinned, std::vector<std::string
       pinned_(pinned),
       fixed_(merged(inputs_.given(), pinned)) {
   read_job();
-  if (framework_ == Framework::deepspeed) fix_written_sizes();
+  if (framework_->has_zero_config()) fix_written_sizes();
   for (const std::string& key : released_) {
     if (pinned.find(key) == nullptr) fixed_.erase(key);
   }
@@ -93,7 +91,7 @@ Space::Space(ScenarioInputs inputs, const Value& pinned, std::vector<std::string
       for (const auto& [key, degree] : {std::pair{"tp", each.tp}, {"cp", each.cp}, {"pp", each.pp}, {"ep", each.ep}}) {
         if (degree > 1 || is_released(key)) choose(changes, key, degree);
       }
-      const bool may_split = framework_ == Framework::megatron && each.tp > 1 && is_free("sequence_parallel");
+      const bool may_split = framework_->axes.sequence_parallel && each.tp > 1 && is_free("sequence_parallel");
       if (may_split && add_layout(each, merged(changes, Value::object({{"sequence_parallel", true}})))) continue;
       if (add_layout(each, changes) && skips_reductions(layouts_.back().scenario) && is_free("no_sync"))
         add_layout(each, merged(changes, Value::object({{"no_sync", false}})));
@@ -129,7 +127,7 @@ void Space::read_job() {
     const Count ranks = std::max<Count>(1, gpus_ / (fixed_or("tp", 1) * fixed_or("pp", 1) * fixed_or("cp", 1)));
     global_batch_ = fixed_or("global_batch", fixed_or("micro_batch", 1) * fixed_or("grad_accum", 1) * ranks);
   }
-  framework_ = enum_named<Framework>(framework.as_text()).value();
+  framework_ = &spec_of(enum_named<Framework>(framework.as_text()).value());
   pinned_["framework"] = framework;
   pinned_["global_batch"] = global_batch_;
 }
@@ -168,19 +166,17 @@ void Space::choose(Value& changes, std::string_view key, Value value) const {
 
 std::vector<Space::Degrees> Space::degrees() const {
   const Architecture& model = *inputs_.model();
-  const bool megatron = framework_ == Framework::megatron;
-  const bool deepspeed = framework_ == Framework::deepspeed;
-  const bool splits_layers = megatron || deepspeed || framework_ == Framework::fsdp2;
-  // transformers' tensor parallelism knows neither adapters nor experts, and its context parallelism only one loss.
-  const bool tensor = megatron || (splits_layers && !has_experts(model) && fixed_or("lora_rank", 0) == 0);
-  const bool context = splits_layers && fixed_.at("objective") != "dpo";
-  const bool experts = megatron || (deepspeed && deepspeed_spreads_experts(model));
+  const SearchAxes& axes = framework_->axes;
+  const bool plain = !has_experts(model) && fixed_or("lora_rank", 0) == 0;
+  const bool tensor = axes.tp && (plain || axes.tp_of_any_model);
+  const bool context = axes.cp && fixed_.at("objective") != "dpo";  // transformers splits only one loss
+  const bool experts = axes.ep && (!framework_->has_zero_config() || deepspeed_spreads_experts(model));
   const Count most_cp = fixed_or("seq_len", Scenario().seq_len) / kLeastTokensOfContextRank;
 
   std::vector<Degrees> all;
   for (const Count tp : values_of("tp", divisors_of(gpus_per_node_, tensor ? gpus_ : 1))) {
     for (const Count cp : values_of("cp", powers_of_two(context ? std::min(most_cp, gpus_) : 1))) {
-      for (const Count pp : values_of("pp", divisors_of(gpus_, megatron ? std::ssize(model.blocks) : 1))) {
+      for (const Count pp : values_of("pp", divisors_of(gpus_, axes.pp ? std::ssize(model.blocks) : 1))) {
         if (gpus_ % (tp * cp * pp) != 0 || global_batch_ % (gpus_ / (tp * cp * pp)) != 0) continue;
         for (const Count ep : values_of("ep", divisors_of(expert_count(model), experts ? gpus_ : 1))) {
           if (gpus_ / (tp * pp) % ep == 0 && launches({tp, cp, pp, ep})) all.push_back({tp, cp, pp, ep});
@@ -191,9 +187,8 @@ std::vector<Space::Degrees> Space::degrees() const {
   return all;
 }
 
-/// AutoTP, Ulysses and AutoEP each set up DeepSpeed's groups in their own way, so none is added to another.
 bool Space::launches(const Degrees& degrees) const {
-  if (framework_ != Framework::deepspeed) return true;
+  if (!framework_->axes.one_at_a_time) return true;
   int used = 0;
   bool chosen = false;
   for (const auto& [key, degree] :
@@ -205,15 +200,14 @@ bool Space::launches(const Degrees& degrees) const {
 }
 
 std::vector<Value> Space::shardings(const Degrees& degrees) const {
-  std::vector<Count> stages{0};
-  if (framework_ == Framework::deepspeed) stages = {0, 1, 2, 3};
-  if (framework_ == Framework::megatron && gpus_ > degrees.tp * degrees.pp) stages = {1, 0};
-  if (is_fsdp(framework_)) stages = {3, 2};
+  const bool buffered = framework_->sharding == Sharding::gradient_buffers;
+  const bool nothing_to_shard = buffered && gpus_ == degrees.tp * degrees.pp;
+  const std::vector<Count> stages = nothing_to_shard ? std::vector<Count>{0} : framework_->axes.zero_stages;
   std::vector<Value> all;
   for (const Count stage : values_of("zero_stage", stages)) {
     Value changes = Value::object();
     choose(changes, "zero_stage", stage);
-    if (framework_ == Framework::megatron || (framework_ == Framework::deepspeed && stage > 0)) {
+    if (framework_->overlap_is_optional && (buffered || stage > 0)) {
       choose(changes, "overlap_comm", true);
     }
     for (const Value& offload : offloads(stage)) {
@@ -228,9 +222,9 @@ std::vector<Value> Space::shardings(const Degrees& degrees) const {
 
 std::vector<Value> Space::offloads(Count stage) const {
   std::vector<std::pair<const char*, const char*>> places{{"none", "none"}};
-  const bool deepspeed = framework_ == Framework::deepspeed;
+  const bool deepspeed = framework_->has_zero_config();
   if (deepspeed && stage > 0) places.emplace_back("cpu", "none");
-  if (is_fsdp(framework_) || (deepspeed && stage == 3)) places.emplace_back("cpu", "cpu");
+  if (framework_->wraps_modules() || (deepspeed && stage == 3)) places.emplace_back("cpu", "cpu");
   if (deepspeed && stage == 3 && !is_free("nvme_path") && fixed_.at("nvme_path") != "") {
     places.insert(places.end(), {{"nvme", "none"}, {"nvme", "cpu"}, {"nvme", "nvme"}});
   }
@@ -248,14 +242,14 @@ std::vector<Value> Space::shard_groups(const Degrees& degrees, Count stage) cons
   const Count ranks = gpus_ / (degrees.tp * degrees.pp);
   const Count on_node = std::max<Count>(1, gpus_per_node_ / degrees.tp);
   std::vector<Value> all(1, Value::object());
-  if (is_fsdp(framework_)) {
+  if (framework_->wraps_modules()) {
     choose(all.back(), "shard_group", 0);
-    for (const Count size : {on_node, 4 * on_node, 16 * on_node}) {
-      if (size > on_node && framework_ == Framework::fsdp1) break;  // accelerate's hybrid shards are whole nodes
+    for (const Count nodes : framework_->axes.nodes_in_shard_group) {
+      const Count size = nodes * on_node;
       if (size > 1 && size < ranks && size % degrees.cp == 0)
         choose(all.emplace_back(Value::object()), "shard_group", size);
     }
-  } else if (framework_ == Framework::deepspeed && stage == 3 && on_node > 1 && ranks > on_node &&
+  } else if (framework_->has_zero_config() && stage == 3 && on_node > 1 && ranks > on_node &&
              degrees.tp * degrees.cp * degrees.ep == 1 && fixed_or("shard_group", 0) == 0) {
     if (is_released(kHpz)) choose(all.back(), kHpz, 1);
     choose(all.emplace_back(Value::object()), kHpz, on_node);
@@ -278,15 +272,14 @@ std::vector<Count> Space::micro_batches(Count sequences) const {
 std::vector<Count> Space::interleavings(Count pp) const {
   constexpr Count kMostChunks = 16;
   const Count layers = std::ssize(inputs_.model()->blocks);
-  if (framework_ != Framework::megatron || pp == 1) return values_of("vpp", {1});
+  if (!framework_->axes.pp || pp == 1) return values_of("vpp", {1});
   return values_of("vpp", layers % pp == 0 ? divisors_of(layers / pp, kMostChunks)
                                            : powers_of_two(std::min(layers / pp, kMostChunks)));
 }
 
-/// transformers checkpoints whole layers or nothing.
 std::vector<Recompute> Space::recomputations(const Scenario& scenario) const {
   if (!is_free("recompute")) return {scenario.recompute};
-  if (framework_ == Framework::megatron) return {Recompute::full, Recompute::selective, Recompute::none};
+  if (framework_->axes.selective_recompute) return {Recompute::full, Recompute::selective, Recompute::none};
   return {Recompute::full, Recompute::none};
 }
 

@@ -79,7 +79,7 @@ class Space {
   std::vector<std::string> released_;
   Value pinned_;
   Value fixed_;
-  Framework framework_ = Framework::deepspeed;
+  const FrameworkSpec* framework_ = nullptr;
   Count gpus_ = 1, gpus_per_node_ = 1, global_batch_ = 1;
   std::vector<JobLayout> layouts_;
   std::vector<Candidate> candidates_;

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "lowering/lower.hpp"
+#include "model/specs/sharding.hpp"
 #include "search/changes.hpp"
 #include "simulator/simulate.hpp"
 
@@ -10,9 +11,7 @@ namespace {
 
 constexpr double kNearMiss = 0.03;  // of a store
 
-bool slices_differ(const Scenario& job) {
-  return job.framework == Framework::deepspeed && (job.zero_stage == 1 || job.zero_stage == 2) && job.dp() * job.cp > 1;
-}
+bool slices_differ(const Scenario& job) { return sharding_policy(job).uneven_partitions && job.dp() * job.cp > 1; }
 
 Trial simulated_trial(const ScenarioInputs& inputs, const Value& changes, bool may_sketch) {
   Trial trial{.changes = changes, .resolved = resolve_changed(inputs, changes)};

@@ -90,9 +90,9 @@ RuntimeProfile runtime_profile(Runtime runtime, const Value& overrides) {
   return profile;
 }
 
-RuntimeProfile under_framework(RuntimeProfile profile, Framework framework) {
-  if (framework == Framework::fsdp1 || framework == Framework::fsdp2) profile.shard_hook_us = profile.fsdp_hook_us;
-  if (framework == Framework::megatron) {
+RuntimeProfile under_framework(RuntimeProfile profile, HostCosts host) {
+  if (host.fsdp_hooks) profile.shard_hook_us = profile.fsdp_hook_us;
+  if (host.wrapped_launches) {
     profile.launch_us += profile.megatron_dispatch_us;
     profile.library_launch_us += profile.megatron_dispatch_us;
   }

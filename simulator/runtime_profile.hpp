@@ -28,6 +28,6 @@ std::span<const EmbeddedFile> runtime_profile_files();
 RuntimeProfile runtime_profile(Runtime runtime, const Value& overrides = {});
 
 /// `profile` with what a framework's own Python code adds, in the constants that the engine reads.
-RuntimeProfile under_framework(RuntimeProfile profile, Framework framework);
+RuntimeProfile under_framework(RuntimeProfile profile, HostCosts host);
 
 }  // namespace rankcast

@@ -56,7 +56,7 @@ class Simulation {
         rules_{options.interference ? scenario.machine->overlap : Overlap{1, 1},
                under_framework(
                    options.runtime ? *options.runtime : runtime_profile(scenario.runtime, scenario.machine->runtimes),
-                   scenario.framework)},
+                   scenario.spec().host)},
         communicators_(find_communicators(program_set)) {
     if (!options.recorded_counts.empty() && options.recorded_counts.size() != program_set.programs.size()) {
       throw std::invalid_argument("recorded counts must be given for every program or for none");

@@ -75,15 +75,14 @@ Value torch_job(const NamedScenario& named, const TorchWorker& worker, int threa
   const bool fake = needs_fake_group(scenario, worker);
   // A rank that runs alone still gets only its share of the cores.
   const Count sharers = fake ? std::min(scenario.gpus, scenario.gpus_per_node) : scenario.gpus;
-  return Value::object(
-      {{"scenario", to_value(scenario)},
-       {"config", scenario.model->config},
-       {"deepspeed", scenario.framework == Framework::deepspeed ? to_deepspeed_config(scenario) : Value()},
-       {"has_experts", has_experts(*scenario.model)},
-       {"vocabulary", scenario.model->vocab},
-       {"fake_group", fake},
-       {"threads", threads > 0 ? threads : std::max<Count>(1, usable_cores() / sharers)},
-       {"registers_host_memory", named.registers_host_memory}});
+  return Value::object({{"scenario", to_value(scenario)},
+                        {"config", scenario.model->config},
+                        {"deepspeed", scenario.spec().has_zero_config() ? to_deepspeed_config(scenario) : Value()},
+                        {"has_experts", has_experts(*scenario.model)},
+                        {"vocabulary", scenario.model->vocab},
+                        {"fake_group", fake},
+                        {"threads", threads > 0 ? threads : std::max<Count>(1, usable_cores() / sharers)},
+                        {"registers_host_memory", named.registers_host_memory}});
 }
 
 /// A step lasts as long as its slowest rank.

@@ -274,7 +274,7 @@ class Planner {
       notes.emplace_back("one framework was searched; --framework deepspeed,fsdp2,megatron compares several");
     }
     if (report_.nearest_miss && given_.find("nvme_path") == nullptr &&
-        report_.nearest_miss->simulation.scenario().framework == Framework::deepspeed) {
+        report_.nearest_miss->simulation.scenario().spec().has_zero_config()) {
       notes.emplace_back("offload to NVMe was not searched; --nvme-path adds it");
     }
   }

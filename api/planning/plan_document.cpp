@@ -11,23 +11,11 @@
 #include "base/value_or_null.hpp"
 #include "base/version.hpp"
 #include "model/scenario_names.hpp"
+#include "model/specs/sharding.hpp"
 #include "search/changes.hpp"
 
 namespace rankcast {
 namespace {
-
-std::string sharding_name(const Scenario& scenario) {
-  switch (scenario.framework) {
-    case Framework::deepspeed:
-      return fmt::format("ZeRO-{}", scenario.zero_stage);
-    case Framework::megatron:
-      return scenario.zero_stage == 0 ? "Megatron, whole optimizer" : "Megatron";
-    case Framework::ddp:
-      return "DDP";
-    default:
-      return fmt::format("FSDP{} stage {}", scenario.framework == Framework::fsdp1 ? 1 : 2, scenario.zero_stage);
-  }
-}
 
 Value cost_value(const TrainingCost& cost) {
   return Value::object({{"gpu_hours_per_billion_tokens", cost.gpu_hours_per_billion_tokens},
@@ -56,7 +44,7 @@ Value ranked_plan_value(const RankedPlan& plan) {
 }  // namespace
 
 std::string summary_of(const Scenario& scenario) {
-  std::string text = sharding_name(scenario);
+  std::string text = short_sharding_name(scenario);
   const Count hpz = scenario.zero_stage == 3 ? scenario.deepspeed.hpz_partition_size : 1;
   for (const auto& [name, size] : {std::pair{"tp", scenario.tp},
                                    {"pp", scenario.pp},

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "machine/machine.hpp"
+#include "model/specs/training_loop.hpp"
 
 namespace rankcast {
 namespace {
@@ -41,7 +42,7 @@ double trained_parameters(const Scenario& scenario) {
 
 double tokens_per_step(const Scenario& scenario) {
   return static_cast<double>(scenario.global_batch()) * static_cast<double>(scenario.seq_len) *
-         (scenario.objective == Objective::dpo ? 2 : 1);
+         training_loop(scenario).sequences_in_sample;
 }
 
 double model_flops_per_token(const Scenario& scenario) {
@@ -49,7 +50,7 @@ double model_flops_per_token(const Scenario& scenario) {
   const double attention = attention_macs_per_token(*scenario.model, scenario.seq_len);
   const double forward = weights + attention;
   const double backward = weights + trained_parameters(scenario) + 2 * attention;
-  return 2 * (forward * (scenario.objective == Objective::dpo ? 2 : 1) + backward);
+  return 2 * (forward * (training_loop(scenario).reference != ReferenceModel::none ? 2 : 1) + backward);
 }
 
 double peak_flops_per_rank(const Scenario& scenario) {

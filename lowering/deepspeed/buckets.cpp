@@ -25,7 +25,7 @@ GradientBuckets::GradientBuckets(Engine& engine, const std::vector<FlatPartition
   }
   const int buffer_count = !contiguous_ ? 0 : overlapped() ? 2 : 1;
   for (int index = 0; index < buffer_count; ++index) {
-    buffers_.push_back(engine.builder.declare("gradient bucket (reduce_bucket_size)", engine.types.weights,
+    buffers_.push_back(engine.builder.declare("gradient bucket (reduce_bucket_size)", engine.types.compute,
                                               engine.config.reduce_bucket_size, Category::buckets));
   }
 }

@@ -21,9 +21,9 @@ void for_each_stretch(std::span<const ReducedFragment> fragments, Select selecte
 
 void reduce_flat(Engine& engine, const Operand& flat, const Reduction& reduction) {
   ProgramBuilder& builder = engine.builder;
-  const bool casts = flat.dtype != engine.types.communication;
+  const bool casts = flat.dtype != engine.types.reduction;
   const Operand message =
-      casts ? engine.cast(flat, engine.types.communication, "gradients cast for reduction", Category::buckets) : flat;
+      casts ? engine.cast(flat, engine.types.reduction, "gradients cast for reduction", Category::buckets) : flat;
   if (reduction.scale != 1) builder.copy(message, message, reduction.scale);
   if (reduction.root == kNone) {
     builder.all_reduce(reduction.group, message);

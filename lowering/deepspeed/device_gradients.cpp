@@ -23,9 +23,9 @@ DeviceGradients::Store DeviceGradients::declare_store(const char* name) {
     for (const OwnedFragment& fragment : partition.fragments) total += engine_.parameters[fragment.parameter].elements;
   }
   if (has_contiguous_gradients(engine_) && total > 0) {
-    store.shared = engine_.builder.declare(name, engine_.types.weights, total, Category::gradients);
+    store.shared = engine_.builder.declare(name, engine_.types.compute, total, Category::gradients);
   }
-  const DType loose = engine_.scenario.zero_stage == 1 ? engine_.types.accumulation : engine_.types.weights;
+  const DType loose = engine_.scenario.zero_stage == 1 ? engine_.types.accumulation : engine_.types.compute;
   Count offset = 0;
   for (const FlatPartition& partition : partitions_) {
     for (const OwnedFragment& fragment : partition.fragments) {

@@ -2,24 +2,13 @@
 
 namespace rankcast::zero {
 
-NumberTypes number_types(const Scenario& scenario) {
-  const DeepSpeedConfig& config = scenario.deepspeed;
-  const DType weights = scenario.compute_dtype();
-  const bool pure = scenario.precision == Precision::bf16_pure;
-  return {.weights = weights,
-          .accumulation = scenario.grad_dtype,
-          .communication = config.communication_dtype.value_or(scenario.cp > 1 ? DType::fp32 : weights),
-          .master = pure || config.half_master_weights ? weights : DType::fp32,
-          .moments = pure || config.half_optimizer_states ? weights : DType::fp32};
-}
-
 Engine::Engine(Lowering& lowered)
     : lowering(lowered),
       builder(lowered.builder),
       scenario(lowered.scenario),
       config(lowered.scenario.deepspeed),
       parameters(lowered.graph.parameters),
-      types(number_types(lowered.scenario)) {}
+      types(lowered.types) {}
 
 void Engine::host_task(HostTask task, Count repeats) {
   if (torch() && repeats > 0) builder.host_task(task, repeats);
@@ -115,7 +104,7 @@ void Engine::update(const OptimizedTensor& state, const Operand& gradient, const
   if (needs_moments) create_moments(lowering, state);
   // Offload replaces any AdamW with DeepSpeedCPUAdam, and with torch's default for what a ratio leaves on the device.
   OptimizerKind kind = scenario.optimizer;
-  if (offloads_optimizer() && kind <= OptimizerKind::adamw_loop) {
+  if (offloads_optimizer() && spec_of(kind).adamw) {
     kind = device && torch() ? OptimizerKind::adamw_foreach : OptimizerKind::adamw_fused;
   }
   const TensorUpdate whole{state, gradient};

@@ -9,12 +9,6 @@
 
 namespace rankcast::zero {
 
-struct NumberTypes {
-  DType weights, accumulation, communication, master, moments;
-};
-
-NumberTypes number_types(const Scenario& scenario);
-
 inline Operand tail(const Operand& tensor, Count first) { return tensor.slice(first, tensor.elements.scale - first); }
 
 struct Engine {
@@ -23,7 +17,7 @@ struct Engine {
   const Scenario& scenario;
   const DeepSpeedConfig& config;
   const std::vector<LocalParameter>& parameters;
-  NumberTypes types;
+  const PrecisionPolicy& types;
 
   explicit Engine(Lowering& lowered);
 

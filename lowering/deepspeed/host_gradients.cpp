@@ -6,11 +6,11 @@ namespace rankcast::zero {
 
 HostGradients::HostGradients(Engine& engine, const std::vector<FlatPartition>& partitions, GradientNorm& norm)
     : engine_(engine), partitions_(partitions), norm_(norm), accumulators_(engine.parameters.size()) {
-  const NumberTypes& types = engine.types;
+  const PrecisionPolicy& types = engine.types;
   Count largest = 1;
   for (const FlatPartition& partition : partitions) {
     const Count elements = partition.group.partition;
-    staged_.push_back(create_on_host("updated weights", types.weights, elements, Category::buckets));
+    staged_.push_back(create_on_host("updated weights", types.compute, elements, Category::buckets));
     gradients_.push_back(create_on_host("partition's fp32 gradient", types.master, elements, Category::gradients));
     engine.clear(gradients_.back());
     for (const LocalId id : partition.group.members) largest = std::max(largest, engine.parameters[id].elements);
@@ -19,11 +19,11 @@ HostGradients::HostGradients(Engine& engine, const std::vector<FlatPartition>& p
       const LocalParameter& parameter = engine.parameters[fragment.parameter];
       const auto scope = engine.builder.within(parameter.module);
       accumulators_[fragment.parameter] =
-          create_on_host("accumulated gradient", types.weights, parameter.elements, Category::gradients);
+          create_on_host("accumulated gradient", types.compute, parameter.elements, Category::gradients);
     }
   }
-  host_scratch_ = create_on_host("offload scratch", types.weights, largest, Category::buckets);
-  scratch_ = engine.builder.allocate("offload scratch", types.weights, largest, Category::buckets);
+  host_scratch_ = create_on_host("offload scratch", types.compute, largest, Category::buckets);
+  scratch_ = engine.builder.allocate("offload scratch", types.compute, largest, Category::buckets);
 }
 
 Operand HostGradients::create_on_host(const char* name, DType dtype, Count elements, Category category) {

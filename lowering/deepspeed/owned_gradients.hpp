@@ -12,12 +12,12 @@ namespace rankcast::zero {
 /// Whether offload sums micro-batches in host tensors of their own, one for each gradient that touches a partition.
 /// A 16-bit master's gradient doubles as the sum.
 inline bool accumulates_on_host(const Scenario& scenario) {
-  return scenario.zero_stage == 2 && scenario.grad_accum > 1 && number_types(scenario).master == DType::fp32;
+  return scenario.zero_stage == 2 && scenario.grad_accum > 1 && precision_policy(scenario).master == DType::fp32;
 }
 
 inline bool scans_for_overflow(const Engine& engine) {
-  return engine.types.weights == DType::fp16 ||
-         (engine.types.weights == DType::bf16 && engine.config.check_grad_overflow);
+  return engine.types.compute == DType::fp16 ||
+         (engine.types.compute == DType::bf16 && engine.config.check_grad_overflow);
 }
 
 /// Keeps the whole of each gradient that touches the rank's partitions. A later round fills a second store, which is

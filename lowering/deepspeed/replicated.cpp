@@ -6,7 +6,7 @@ namespace rankcast {
 namespace {
 
 bool selects_bf16_optimizer(const zero::Engine& engine) {
-  if (engine.types.weights != DType::bf16 || engine.types.master != DType::fp32) return false;
+  if (engine.types.compute != DType::bf16 || engine.types.master != DType::fp32) return false;
   if (engine.scenario.zero_stage == 0) return engine.pipelined();
   return engine.scenario.zero_stage == 1 && engine.types.accumulation == DType::fp32 && !engine.offloads_optimizer();
 }
@@ -25,7 +25,7 @@ Program lower_deepspeed_replicated(Lowering& lowering) {
   zero::Engine engine(lowering);
   if (selects_bf16_optimizer(engine)) return zero::lower_bf16_optimizer(engine);
   if (lowering.scenario.zero_stage > 0) return zero::lower_zero_optimizer(engine, zero::Ownership::own);
-  const bool flattens = engine.types.master != engine.types.weights && runs_fused_adam(lowering.scenario);
+  const bool flattens = engine.types.master != engine.types.compute && runs_fused_adam(lowering.scenario);
   return flattens ? zero::lower_fp16_optimizer(engine) : zero::lower_per_tensor_optimizer(engine);
 }
 

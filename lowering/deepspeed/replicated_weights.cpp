@@ -36,9 +36,9 @@ bool ReplicatedWeights::device_has_room_for(const Operand& tensor) const {
 void ReplicatedWeights::move_into_flat(FlatPartition& partition) {
   ProgramBuilder& builder = engine_.builder;
   const FlatGroup& group = partition.group;
-  partition.flat = builder.declare("flat weights", engine_.types.weights, group.elements(), Category::weights);
+  partition.flat = builder.declare("flat weights", engine_.types.compute, group.elements(), Category::weights);
   const bool through_host = !device_has_room_for(partition.flat);
-  const Operand first_stop = through_host ? builder.declare("weights being flattened", engine_.types.weights,
+  const Operand first_stop = through_host ? builder.declare("weights being flattened", engine_.types.compute,
                                                             group.elements(), Category::weights, Tier::pageable)
                                           : partition.flat;
   builder.empty_cache();
@@ -60,7 +60,7 @@ void ReplicatedWeights::move_into_flat(FlatPartition& partition) {
 void ReplicatedWeights::create_master(FlatPartition& partition, Tier tier) {
   ProgramBuilder& builder = engine_.builder;
   const Count elements = partition.group.partition;
-  const Operand clone = builder.allocate("partition before its cast", engine_.types.weights, elements,
+  const Operand clone = builder.allocate("partition before its cast", engine_.types.compute, elements,
                                          Category::temporaries, tier == Tier::device ? tier : Tier::pageable);
   engine_.copy_and_wait(partition.own_part(partition.flat), clone);
   const Operand master =

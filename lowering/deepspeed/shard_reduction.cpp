@@ -15,7 +15,7 @@ ShardReducer::ShardReducer(Engine& engine, const std::vector<Shard>& shards, Rec
 void ShardReducer::start() {
   ProgramBuilder& builder = engine_.builder;
   if (engine_.config.contiguous_gradients) {
-    bucket_ = builder.allocate("gradient bucket (reduce_bucket_size)", engine_.types.communication,
+    bucket_ = builder.allocate("gradient bucket (reduce_bucket_size)", engine_.types.reduction,
                                engine_.config.reduce_bucket_size, Category::buckets);
   }
   if (!quantizes() || !engine_.config.loco) return;
@@ -111,7 +111,7 @@ void ShardReducer::reduce_scatter(std::span<const Waiting> gradients) {
   const Shard& first = shards_[gradients[0].parameter];
   engine_.host_task(HostTask::tensor_visit, first.ranks * std::ssize(gradients));
   const bool as_it_lies = gradients.size() == 1 && gradients[0].values.elements.scale == first.padded_whole();
-  const Operand rows = as_it_lies ? in_type(gradients[0].values, engine_.types.communication) : pack_by_rank(gradients);
+  const Operand rows = as_it_lies ? in_type(gradients[0].values, engine_.types.reduction) : pack_by_rank(gradients);
   const Count row = rows.elements.scale / first.ranks;
   const Operand own = rows.slice(first.index * row, row);
   builder.copy(rows, rows, engine_.lowering.averaging());
@@ -135,9 +135,9 @@ Operand ShardReducer::pack_by_rank(std::span<const Waiting> gradients) {
   for (const Waiting& gradient : gradients) {
     row += shards_[gradient.parameter].elements;
     unpadded_rows = std::min(unpadded_rows, gradient.values.elements.scale / shards_[gradient.parameter].elements);
-    inputs.push_back(in_type(gradient.values, engine_.types.communication));
+    inputs.push_back(in_type(gradient.values, engine_.types.reduction));
   }
-  const Operand rows = temporary("reduce-scatter staging", engine_.types.communication, row * ranks);
+  const Operand rows = temporary("reduce-scatter staging", engine_.types.reduction, row * ranks);
   engine_.clear(tail(rows, unpadded_rows * row));
   Count position = 0;
   for (std::size_t index = 0; index < gradients.size(); ++index) {

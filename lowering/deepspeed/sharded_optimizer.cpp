@@ -158,7 +158,7 @@ void ShardedOptimizer::update(std::size_t sub_group, const SubGroupState& state,
 
 void ShardedOptimizer::step(bool first_step) {
   const std::vector<SubGroup>& groups = weights_.sub_groups();
-  if (engine_.types.weights == DType::fp16) {
+  if (engine_.types.compute == DType::fp16) {
     norm_.scan_in_place(accumulators_);
     norm_.agree_on_overflow();
   }

@@ -50,7 +50,7 @@ void ShardedWeights::split_parameters() {
                        parameter.elements <= config.model_persistence_threshold - persistent;
     if (shard.persistent) persistent += parameter.elements;
     shard.stored_quantized = config.quantized_nontrainable_weights && !parameter.trainable && !shard.persistent &&
-                             parameter.dtype == engine_.types.weights;
+                             parameter.dtype == engine_.types.compute;
     shards_.push_back(shard);
   }
 }
@@ -84,7 +84,7 @@ void ShardedWeights::declare_flat_buffers() {
     elements = std::min(elements, room);
     room -= elements;
     if (elements > 0) {
-      flat_buffers_.push_back(engine_.builder.declare("weight shards", engine_.types.weights, elements,
+      flat_buffers_.push_back(engine_.builder.declare("weight shards", engine_.types.compute, elements,
                                                       Category::weights,
                                                       offload == Offload::none ? Tier::device : Tier::pinned));
     }
@@ -123,7 +123,7 @@ void ShardedWeights::load() {
   ProgramBuilder& builder = engine_.builder;
   if (engine_.scenario.offload_param == Offload::nvme) {
     const ParameterOffloadConfig& pool = engine_.config.offload_param;
-    swap_pool_ = builder.allocate("parameter swap buffers", engine_.types.weights, pool.buffer_count * pool.buffer_size,
+    swap_pool_ = builder.allocate("parameter swap buffers", engine_.types.compute, pool.buffer_count * pool.buffer_size,
                                   Category::buckets, Tier::locked);
   }
   std::vector<Operand> wholes;
@@ -195,7 +195,7 @@ void ShardedWeights::pack() {
     elements += shards_[id].padded_whole();
   }
   write_buffer_ =
-      builder.allocate("parameter write buffer", engine_.types.weights, elements, Category::buckets, Tier::locked);
+      builder.allocate("parameter write buffer", engine_.types.compute, elements, Category::buckets, Tier::locked);
 }
 
 Operand ShardedWeights::read(const SubGroup& group) {

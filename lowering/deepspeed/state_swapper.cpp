@@ -7,10 +7,8 @@
 namespace rankcast::zero {
 namespace {
 
-Count buffers_per_sub_group(OptimizerKind kind) {
-  if (kind == OptimizerKind::sgd) return 2;
-  return kind == OptimizerKind::lion ? 3 : 4;
-}
+/// The master weights, their gradient and the moments.
+Count buffers_per_sub_group(OptimizerKind kind) { return 2 + spec_of(kind).moments; }
 
 }  // namespace
 

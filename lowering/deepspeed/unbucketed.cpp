@@ -15,7 +15,7 @@ constexpr Count kEngineBucketElements = 500'000'000;
 struct UnbucketedState {
   Engine& engine;
   ReplicatedWeights weights{engine};
-  WholeGradients gradients{engine.lowering, engine.types.weights};
+  WholeGradients gradients{engine.lowering, engine.types.compute};
   GradientNorm norm{engine};
 
   void average(std::span<const ReducedFragment> fragments, bool expert) {
@@ -62,7 +62,7 @@ struct UnbucketedState {
 class PerTensorOptimizer : public UnbucketedState {
  public:
   explicit PerTensorOptimizer(Engine& owner)
-      : UnbucketedState{owner}, has_masters_(owner.types.master != owner.types.weights) {}
+      : UnbucketedState{owner}, has_masters_(owner.types.master != owner.types.compute) {}
 
   void start() {
     states_.resize(engine.parameters.size());

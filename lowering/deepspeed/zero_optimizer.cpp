@@ -96,7 +96,7 @@ class ZeroOptimizerPolicy {
   /// The pipeline engine's reduction allocates a bucket of its own, and then uses the one that the hooks made.
   void finish_pipeline_round() {
     ProgramBuilder& builder = engine_.builder;
-    const Operand unused = builder.declare("unused second bucket (reduce_bucket_size)", engine_.types.communication,
+    const Operand unused = builder.declare("unused second bucket (reduce_bucket_size)", engine_.types.reduction,
                                            engine_.config.reduce_bucket_size, Category::buckets);
     if (has_contiguous_gradients(engine_)) builder.allocate(unused);
     finish_round();

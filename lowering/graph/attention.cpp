@@ -28,14 +28,14 @@ Qkv project_together(Tracer& t, const Tensor& x, const Attention& attention) {
       t, column_linear(t, x, attention.qkv ? attention.qkv : attention.query, "query, key, value"), widths);
   Qkv qkv{normalize(t, parts[0], attention.query_norm), normalize(t, parts[1], attention.key_norm), parts[2]};
   // Transformer Engine wants the value laid out like the rotated key, and its copy lets the packed tensor go.
-  qkv.value.strided = t.style.transformer_engine && attention.rotary_dim > 0;
+  qkv.value.strided = t.code.transformer_engine && attention.rotary_dim > 0;
   qkv.value = contiguous(t, qkv.value);
   return qkv;
 }
 
 Qkv project_heads(Tracer& t, const Tensor& x, const Attention& attention, const SharedTables& tables) {
   const Tensor input = column_input(t, x);
-  const bool together = attention.qkv || fused_with(t.style, attention.query, attention.key);
+  const bool together = attention.qkv || fused_with(t.code, attention.query, attention.key);
   Qkv qkv = together ? project_together(t, input, attention) : project_separately(t, input, attention);
   qkv.query = rotate(t, std::move(qkv.query), attention.qk_dim, attention.rotary_dim, tables);
   qkv.key = rotate(t, std::move(qkv.key), attention.qk_dim, attention.rotary_dim, tables);
@@ -66,7 +66,7 @@ Qkv project_latent(Tracer& t, const Tensor& x, const Attention& attention, const
       split_columns(t, expand_latent(t, compressed[0], latent.kv_norm, latent.kv_up, "key and value"),
                     std::array{heads * (attention.qk_dim - rotary_dim), heads * attention.value_dim});
   Tensor value = expanded[1];
-  value.strided = t.style.transformer_engine;
+  value.strided = t.code.transformer_engine;
   return {query, concatenate(t, expanded[0], shared_key, query.shape(), "key"), contiguous(t, value)};
 }
 

@@ -25,7 +25,7 @@ Attended attend_forward(Tracer& t, const kernel::Attend& sizes, const Qkv& qkv) 
 
 /// FlashAttention sums the query's gradient in fp32, and makes the key's and value's for every query head.
 std::vector<Tensor> flash_scratch(Tracer& t, const kernel::Attend& sizes, const Shape& query) {
-  if (t.style.native) return {};
+  if (t.code.native) return {};
   std::vector<Tensor> scratch{t.empty("attention scratch", query.as(DType::fp32))};
   if (sizes.kv_heads < sizes.heads) {
     scratch.push_back(t.empty("attention scratch", query));
@@ -71,7 +71,7 @@ Tensor masked_sdpa(Tracer& t, Qkv qkv, kernel::Attend sizes, const Tensor& sinks
   sizes.causal = false;
   sizes.window = 0;
   const Count planes = sizes.batch * (t.model.alibi ? sizes.heads : 1);
-  const Tensor bias = t.pointwise("attention mask", {t.style.dtype, planes * sizes.length, sizes.length}, {});
+  const Tensor bias = t.pointwise("attention mask", {t.types.compute, planes * sizes.length, sizes.length}, {});
   return fused_attention(t, qkv, sizes, sinks, bias);
 }
 
@@ -143,8 +143,8 @@ Tensor attend_locally(Tracer& t, const Qkv& qkv, const kernel::Attend& sizes, co
   if (sizes.implementation == AttentionKind::eager || sizes.implementation == AttentionKind::fused_softmax) {
     return attend_through_scores(t, qkv, sizes, attention, mask);
   }
-  const bool needs_mask = sizes.implementation == AttentionKind::sdpa && !t.style.native && !t.style.megatron &&
-                          (sizes.window > 0 || t.model.alibi);
+  const bool needs_mask =
+      sizes.implementation == AttentionKind::sdpa && t.code.masks_windows && (sizes.window > 0 || t.model.alibi);
   return needs_mask ? masked_sdpa(t, qkv, sizes, sinks) : fused_attention(t, qkv, sizes, sinks);
 }
 
@@ -152,7 +152,7 @@ Tensor attend_locally(Tracer& t, const Qkv& qkv, const kernel::Attend& sizes, co
 AttentionKind implementation_of(const Tracer& t) {
   const AttentionKind kind = t.scenario.attention;
   const bool fused = kind == AttentionKind::sdpa || kind == AttentionKind::flash;
-  return fused && t.style.transformer_engine ? AttentionKind::flash3 : kind;
+  return fused && t.code.transformer_engine ? AttentionKind::flash3 : kind;
 }
 
 Tensor attend_selectively(Tracer& t, const Qkv& qkv, const Attention& attention, const Tensor& mask) {
@@ -192,7 +192,7 @@ Tensor trade_sequence_for_heads(Tracer& t, const Tensor& x) {
 }  // namespace
 
 Tensor attend(Tracer& t, Qkv qkv, const Attention& attention, const Tensor& mask) {
-  for (Tensor* part : {&qkv.query, &qkv.key, &qkv.value}) *part = cast(t, *part, t.style.dtype);
+  for (Tensor* part : {&qkv.query, &qkv.key, &qkv.value}) *part = cast(t, *part, t.types.compute);
   if (t.scenario.cp == 1 || t.scenario.cp_kind == ContextParallelKind::ring) {
     return attend_selectively(t, qkv, attention, mask);
   }

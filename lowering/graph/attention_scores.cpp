@@ -54,16 +54,14 @@ Tensor eager_softmax(Tracer& t, Tensor scores, const Attention& attention, const
   if (attention.softcap) scores = softcap(t, scores);
   scores = add(t, scores, mask, "masked scores");
   if (attention.sinks != kNone) return softmax_with_sinks(t, scores, t.weight(attention.sinks));
-  // GPT-2's code alone leaves the softmax in 16 bits.
-  Tensor probabilities = t.model.family == "gpt2" ? scores : cast(t, scores, DType::fp32);
+  Tensor probabilities = attention.softmax_in_fp32 ? cast(t, scores, DType::fp32) : scores;
   probabilities = softmax(t, probabilities, "attention probabilities");
-  return cast(t, probabilities, t.style.dtype);
+  return cast(t, probabilities, t.types.compute);
 }
 
-/// transformers has the batch first, so heads must be copied before a batched matmul. Megatron has the sequence first.
 Tensor batched_heads(Tracer& t, const Tensor& x, Count head_dim, Count heads) {
   if (x.width < heads * head_dim) return repeat_heads(t, x, head_dim, heads * head_dim / x.width);
-  return t.layout.batch > 1 && !t.style.megatron ? permute(t, x, "heads") : x;
+  return t.layout.batch > 1 && t.code.batch_first ? permute(t, x, "heads") : x;
 }
 
 }  // namespace
@@ -76,7 +74,7 @@ Tensor attend_through_scores(Tracer& t, const Qkv& qkv, const kernel::Attend& si
   const Tensor query = batched_heads(t, qkv.query, sizes.qk_dim, sizes.heads);
   Tensor weights = batched_matmul(
       t, query, key, {.m = sizes.length, .n = sizes.length, .k = sizes.qk_dim, .batch = planes}, "attention scores");
-  if (sizes.implementation == AttentionKind::fused_softmax || t.style.compiled) {
+  if (sizes.implementation == AttentionKind::fused_softmax || t.code.compiled) {
     weights = fused_softmax(t, weights);
   } else {
     weights = eager_softmax(t, std::move(weights), attention, mask);

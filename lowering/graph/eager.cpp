@@ -114,13 +114,13 @@ Tensor masked_fill(Tracer& t, const Tensor& x, const Tensor& mask) {
 }
 
 Tensor dropout(Tracer& t, const Tensor& x, double probability) {
-  if (probability <= 0 || t.style.native) return x;
+  if (probability <= 0 || t.code.native) return x;
   const Dropped dropped = drop_out(t, x, x.shape(), {});
   return with_saved(t, dropped.values, x, dropped.mask);
 }
 
 Tensor dropout_add(Tracer& t, const Tensor& x, const Tensor& residual, double probability) {
-  if (probability <= 0 || !(t.style.compiled || (t.style.megatron && t.style.fused))) {
+  if (probability <= 0 || !t.code.fuses_dropout_add) {
     const Tensor dropped = dropout(t, x, probability);
     return add(t, residual, dropped, "residual stream");
   }

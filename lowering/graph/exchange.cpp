@@ -33,17 +33,17 @@ Tensor exchange_both_ways(Tracer& t, const Tensor& x, const Collective& there, E
 /// and Megatron-LM before Transformer Engine do so.
 bool sends_parts(const Tracer& t) {
   const RankLayout& layout = t.layout;
-  return layout.tp > 1 && !layout.sequence_parallel && !t.style.transformer_engine && layout.tokens() % layout.tp == 0;
+  return layout.tp > 1 && !layout.sequence_parallel && !t.code.transformer_engine && layout.tokens() % layout.tp == 0;
 }
 
 }  // namespace
 
 Tensor receive_from_stage(Tracer& t, GroupRole link, const char* name) {
   const Count rows = sends_parts(t) ? t.layout.tokens() / t.layout.tp : t.layout.stream_rows();
-  Tensor tensor = t.empty(name, {stream_dtype(t.scenario, t.style), rows, t.model.hidden});
+  Tensor tensor = t.empty(name, {stream_dtype(t.model, t.types), rows, t.model.hidden});
   t.builder.receive(t.builder.group(t.placement.incoming(link)), tensor);
   // Megatron waits for each exchange, so its host starts every pass with no lead. Interleaving overlaps them instead.
-  if (t.style.megatron && t.layout.chunks == 1) t.builder.wait_stream(Stream::host, Stream::compute);
+  if (t.code.host_awaits_stage && t.layout.chunks == 1) t.builder.wait_stream(Stream::host, Stream::compute);
   return sends_parts(t) ? gathered_rows(t, tensor) : tensor;
 }
 

@@ -1,13 +1,12 @@
 #include "lowering/graph/executable.hpp"
 
-#include <algorithm>
-#include <array>
 #include <string_view>
 
 #include <fmt/core.h>
 
 #include "base/error.hpp"
 #include "model/scenario_names.hpp"
+#include "model/specs/optimizer.hpp"
 
 namespace rankcast::graph {
 namespace {
@@ -18,11 +17,8 @@ void refuse_natively(bool asked, const char* key, std::string_view what, const c
 }
 
 void require_executable_model(const Scenario& scenario) {
-  constexpr std::array<std::string_view, 7> kFamilies{"llama", "mistral", "qwen2",    "qwen3",
-                                                      "gpt2",  "mixtral", "qwen3_moe"};
   const Architecture& model = *scenario.model;
-  refuse_natively(std::ranges::find(kFamilies, model.family) == kFamilies.end(), "model",
-                  fmt::format("the family {}", model.family),
+  refuse_natively(!model.executable, "model", fmt::format("the family {}", model.family),
                   "Use a llama, mistral, qwen2, qwen3, gpt2, mixtral or qwen3_moe model");
   for (const Block& block : model.blocks) {
     refuse_natively(block.attention.kv_heads % scenario.tp != 0, "tp", "a key-value head on several ranks",
@@ -40,10 +36,8 @@ void require_executable(const Scenario& scenario) {
                   "Use kernels: fused");
   refuse_natively(scenario.attention != AttentionKind::sdpa, "attention", name_of(scenario.attention),
                   "Use attention: sdpa");
-  const bool adamw = scenario.optimizer == OptimizerKind::adamw_fused ||
-                     scenario.optimizer == OptimizerKind::adamw_foreach ||
-                     scenario.optimizer == OptimizerKind::adamw_loop;
-  refuse_natively(!adamw, "optimizer", name_of(scenario.optimizer), "Use optimizer: adamw_fused");
+  refuse_natively(!spec_of(scenario.optimizer).adamw, "optimizer", name_of(scenario.optimizer),
+                  "Use optimizer: adamw_fused");
   refuse_natively(scenario.loss == LossKind::fused_linear_ce, "loss", "fused_linear_ce", "Use loss: fused_ce or hf");
   refuse_natively(scenario.precision == Precision::fp8, "precision", "fp8", "Use precision: bf16 or fp32");
   refuse_natively(scenario.precision == Precision::fp16, "precision", "fp16", "Use precision: bf16 or fp32");

@@ -13,13 +13,13 @@ namespace {
 
 Tensor grouped_linear(Tracer& t, const Tensor& rows, ParameterId weight, ParameterId bias, MatmulForm form) {
   form.out = t.values_of(weight) / (form.groups * rows.width);
-  const Tensor input = cast(t, rows, t.style.dtype);
+  const Tensor input = cast(t, rows, t.types.compute);
   const Tensor y = matmul(t, input, matmul_weight(t, weight), {}, form);
   return bias == kNone ? y : add_rows_of(t, y, matmul_weight(t, bias), form.name);
 }
 
 /// Under sequence parallelism Megatron routes each rank's own tokens, and gathers only the rows that arrive.
-bool gathers_after_exchange(const Tracer& t) { return t.style.megatron && t.layout.sequence_parallel; }
+bool gathers_after_exchange(const Tracer& t) { return t.code.own_dispatcher && t.layout.sequence_parallel; }
 
 Tensor local_experts(Tracer& t, const Tensor& rows, const Moe& moe, CountsId split) {
   if (!gathers_after_exchange(t)) return run_stacked_experts(t, rows, moe, split);
@@ -85,15 +85,16 @@ Tensor dropless_experts(Tracer& t, const Tensor& x, const Routing& routing, cons
     rows = experts_across_ranks(t, std::move(rows), assignment.counts, own, moe);
   } else {
     // PyTorch's grouped matmul reads the counts on the device.
-    const bool host_reads = t.style.native || t.style.megatron;
+    const bool host_reads = t.code.native || t.code.own_dispatcher;
     rows = local_experts(t, rows, moe, host_reads ? t.builder.read_counts(assignment.counts, own) : kNone);
   }
   return combine(t, rows, assignment.slots, routing.weights);
 }
 
 bool uses_dispatcher(const Tracer& t) {
-  const bool fused_and_grouped = t.style.fused && t.scenario.experts == ExpertsKind::grouped;
-  return t.layout.ep > 1 || t.scenario.moe.capacity_factor || t.style.megatron || t.style.native || fused_and_grouped;
+  const bool fused_and_grouped = t.code.fused && t.scenario.experts == ExpertsKind::grouped;
+  return t.layout.ep > 1 || t.scenario.moe.capacity_factor || t.code.own_dispatcher || t.code.native ||
+         fused_and_grouped;
 }
 
 Tensor routed_experts(Tracer& t, const Tensor& x, const Moe& moe) {
@@ -119,7 +120,7 @@ Tensor run_stacked_experts(Tracer& t, const Tensor& rows, const Moe& moe, Counts
   const StackedExperts& stacked = *moe.stacked;
   MatmulForm form{.name = "expert gate and up projections",
                   .transposed = stacked.transposed,
-                  .fp8 = narrows_to_fp8(t),
+                  .fp8 = t.types.fp8,
                   .groups = moe.experts / t.layout.ep,
                   .split = split};
   Tensor y = grouped_linear(t, rows, stacked.gate_up, stacked.gate_up_bias, form);
@@ -131,7 +132,7 @@ Tensor run_stacked_experts(Tracer& t, const Tensor& rows, const Moe& moe, Counts
 }
 
 Tensor dispatched_experts(Tracer& t, const Tensor& x, const Routing& routing, const Moe& moe) {
-  const Tensor input = cast(t, x, t.style.dtype);
+  const Tensor input = cast(t, x, t.types.compute);
   return (t.scenario.moe.capacity_factor ? padded_experts : dropless_experts)(t, input, routing, moe);
 }
 

@@ -18,7 +18,7 @@ ModuleId grandparent_of(const Tracer& t, ModuleId module) {
 }
 
 /// Tensor-parallel ranks hold the same tokens and experts, so DeepSpeed gives each a share of every expert's rows.
-bool shares_rows(const Tracer& t) { return t.layout.tp > 1 && !t.layout.sequence_parallel && !t.style.native; }
+bool shares_rows(const Tracer& t) { return t.layout.tp > 1 && !t.layout.sequence_parallel && !t.code.native; }
 
 /// Without dropping, every expert is padded to the largest count in the expert group.
 Extent find_capacity(Tracer& t, const Tensor& chosen, const Moe& moe) {
@@ -43,13 +43,13 @@ Tensor select_padded(Tracer& t, const Tensor& x, const Tensor& index, const char
 }
 
 Tensor sparse_encode(Tracer& t, const Tensor& x, const Tensor& slots, Extent rows) {
-  if (t.style.native) return dispatch(t, x, slots, rows);
+  if (t.code.native) return dispatch(t, x, slots, rows);
   const Tensor sources = t.opaque(Pattern::indexed, "source tokens", {DType::int64, rows}, {slots});
   return select_padded(t, x, sources, "dispatched tokens");
 }
 
 Tensor sparse_decode(Tracer& t, const Tensor& rows, const Tensor& slots, const Tensor& weights) {
-  if (t.style.native) return combine(t, rows, slots, weights);
+  if (t.code.native) return combine(t, rows, slots, weights);
   Tensor y = select_padded(t, rows, slots, "routed output");
   y = multiply(t, y, weights, "weighted expert output");
   y = reduce_to(t, y, y.shape().tall(slots.rows()));
@@ -61,20 +61,20 @@ Tensor run_separate_experts(Tracer& t, const Tensor& rows, const Moe& moe) {
   const Count ep = t.layout.ep;
   const Count local = moe.experts / ep;
   const ModuleCall call(t, grandparent_of(t, moe.separate.front().module));
-  std::vector<Tensor> parts = split_rows(t, t.style.native ? swap_axes(t, rows, ep, local) : rows, local);
+  std::vector<Tensor> parts = split_rows(t, t.code.native ? swap_axes(t, rows, ep, local) : rows, local);
   for (Count expert = 0; expert < local; ++expert) {
-    parts[expert].strided = !t.style.native && ep > 1 && local > 1;
+    parts[expert].strided = !t.code.native && ep > 1 && local > 1;
     parts[expert] = unsplit_feed_forward(t, parts[expert], moe.separate[t.layout.ep_index * local + expert]);
   }
   const Tensor y = concatenate_rows(t, parts, "expert output");
-  return t.style.native ? swap_axes(t, y, local, ep) : y;
+  return t.code.native ? swap_axes(t, y, local, ep) : y;
 }
 
 Tensor gated_experts(Tracer& t, const Tensor& x, const Moe& moe) {
   const ModuleCall call(t, grandparent_of(t, moe.router.module));
   const Routing routing = route(t, x, moe);
   const Extent capacity = find_capacity(t, routing.chosen, moe);
-  const Tensor slots = t.style.native ? assign_slots(t, routing.chosen, moe.experts, capacity).slots : routing.chosen;
+  const Tensor slots = t.code.native ? assign_slots(t, routing.chosen, moe.experts, capacity).slots : routing.chosen;
   Tensor rows = sparse_encode(t, x, slots, capacity * moe.experts);
   if (shares_rows(t)) rows = keep_own_rows(t, rows);
   rows = all_to_all(t, rows, GroupRole::expert);
@@ -101,7 +101,7 @@ Tensor deepspeed_moe_layer(Tracer& t, const Tensor& x, const Moe& moe) {
   if (!moe.shared) return routed;
   const Tensor dense = feed_forward(t, x, *moe.shared);
   const Tensor logits = linear(t, x, moe.shared_gate, "mixing logits");
-  if (t.style.native) return mix_natively(t, routed, dense, logits);
+  if (t.code.native) return mix_natively(t, routed, dense, logits);
   const std::vector<Tensor> shares = split_columns(t, softmax(t, logits), std::array<Count, 2>{1, 1});
   const Tensor first = multiply(t, routed, shares[0]);
   const Tensor second = multiply(t, dense, shares[1]);

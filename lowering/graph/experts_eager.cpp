@@ -34,13 +34,13 @@ Tensor one_expert_linear(Tracer& t, const Tensor& x, const Moe& moe, ParameterId
   const auto select = [&](ParameterId parameter) {
     const Tensor stack = t.weight(parameter);
     if (!stack) return Tensor();
-    return cast(t, narrow(t, stack, stack.shape().tall(stack.elements.scale / moe.experts)), t.style.dtype);
+    return cast(t, narrow(t, stack, stack.shape().tall(stack.elements.scale / moe.experts)), t.types.compute);
   };
-  const Tensor input = cast(t, x, t.style.dtype);
+  const Tensor input = cast(t, x, t.types.compute);
   const Tensor matrix = select(weight);
   const Tensor offsets = select(bias);
   return matmul(t, input, matrix, offsets,
-                {.out = matrix.elements.scale / x.width, .name = "expert projection", .fp8 = narrows_to_fp8(t)});
+                {.out = matrix.elements.scale / x.width, .name = "expert projection", .fp8 = t.types.fp8});
 }
 
 /// sum.index_add_(0, index, rows), which saves both.

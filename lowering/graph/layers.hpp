@@ -12,6 +12,9 @@ struct SharedTables {
 
 SharedTables make_shared_tables(Tracer& t, DType dtype);
 
+Tensor embed(Tracer& t, const Tensor& tokens);
+Tensor decoder_block(Tracer& t, const Tensor& x, const Block& block, const SharedTables& tables);
+
 /// Over each run of `norm.width` values. `x` itself if the norm is absent.
 Tensor normalize(Tracer& t, const Tensor& x, const Norm& norm);
 /// Rotary positions for the first `rotary_dim` of each head's `head_dim` values.

@@ -2,33 +2,23 @@
 
 #include <algorithm>
 
+#include "model/specs/implementation.hpp"
+#include "model/specs/training_loop.hpp"
+
 namespace rankcast::graph {
 namespace {
 
-constexpr Count kMegatronVocabularyMultiple = 128;
-
 kernel::VocabularySlice slice_vocabulary(const Scenario& scenario, Count parts, Count part) {
   const Count vocab_size = scenario.model->vocab;
-  const Count multiple = scenario.framework == Framework::megatron ? kMegatronVocabularyMultiple : 1;
+  const Count multiple = implementation_of(scenario).vocabulary_multiple;
   const Count width = round_up(ceil_div(vocab_size, parts), multiple);
   return {width, std::clamp<Count>(vocab_size - part * width, 0, width), part * width};
 }
 
 }  // namespace
 
-CodeStyle::CodeStyle(const Scenario& scenario)
-    : native(scenario.runtime == Runtime::native),
-      megatron(!native && scenario.framework == Framework::megatron),
-      fused(scenario.kernels != Kernels::eager),
-      compiled(scenario.kernels == Kernels::compiled),
-      transformer_engine(megatron && scenario.transformer_engine),
-      liger(!native && !megatron && scenario.kernels == Kernels::fused),
-      autocast(scenario.framework == Framework::ddp && scenario.precision != Precision::fp32 &&
-               scenario.precision != Precision::bf16_pure),
-      dtype(scenario.compute_dtype()) {}
-
 RankLayout::RankLayout(const Scenario& scenario, const Placement& placement)
-    : batch(scenario.micro_batch * (scenario.objective == Objective::dpo ? 2 : 1)),
+    : batch(scenario.micro_batch * training_loop(scenario).sequences_in_sample),
       length(ceil_div(scenario.seq_len, scenario.cp)),
       first_position(placement.index(GroupRole::context) * length),
       tp(scenario.tp),
@@ -40,9 +30,7 @@ RankLayout::RankLayout(const Scenario& scenario, const Placement& placement)
       chunks(scenario.vpp),
       layers(std::ssize(scenario.model->blocks)),
       sequence_parallel(scenario.sequence_parallel && tp > 1),
-      // DeepSpeed's AutoTP leaves the embedding and the head whole.
-      vocabulary_parallel(tp > 1 && (scenario.framework != Framework::deepspeed || sequence_parallel ||
-                                     scenario.loss == LossKind::vocab_parallel)),
+      vocabulary_parallel(tp > 1 && implementation_of(scenario).splits_vocabulary),
       vocabulary(vocabulary_parallel ? slice_vocabulary(scenario, tp, tp_index) : slice_vocabulary(scenario, 1, 0)) {}
 
 std::pair<Count, Count> RankLayout::layers_of(Count chunk) const {

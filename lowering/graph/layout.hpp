@@ -1,4 +1,4 @@
-// What a scenario means for one rank's passes: whose code runs, and on which share of the batch and the model.
+// One rank's share of the batch and of the model.
 #pragma once
 
 #include <utility>
@@ -8,19 +8,6 @@
 #include "program/kernel.hpp"
 
 namespace rankcast::graph {
-
-struct CodeStyle {
-  explicit CodeStyle(const Scenario& scenario);
-
-  bool native;    // the executor runs it: typed kernels and exact operands only
-  bool megatron;  // Megatron's model code under PyTorch, else transformers'
-  bool fused;     // norms, rotary positions and activations are one kernel each
-  bool compiled;
-  bool transformer_engine;  // Megatron's layers are Transformer Engine's
-  bool liger;               // the fused kernels are patched into transformers' code
-  bool autocast;            // trained weights and the residual stream are fp32, and matmuls cast what they read
-  DType dtype;              // of matmuls
-};
 
 struct RankLayout {
   RankLayout(const Scenario& scenario, const Placement& placement);

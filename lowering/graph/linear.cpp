@@ -50,9 +50,9 @@ Tensor in_fp8(Tracer& t, const Tensor& x) {
 /// Quantised weights are expanded, and fp8 copies made, for each matmul. Transformer Engine keeps its copies.
 Tensor readable_weight(Tracer& t, const Tensor& weight, const LinearMatmuls& matmuls) {
   if (weight.dtype == DType::uint8) {
-    return t.pointwise("dequantised weight", {t.style.dtype, matmuls.form.out, matmuls.in}, {weight});
+    return t.pointwise("dequantised weight", {t.types.compute, matmuls.form.out, matmuls.in}, {weight});
   }
-  return matmuls.form.fp8 && !t.style.transformer_engine ? in_fp8(t, weight) : weight;
+  return matmuls.form.fp8 && !t.code.transformer_engine ? in_fp8(t, weight) : weight;
 }
 
 struct MatmulBackward {
@@ -61,7 +61,7 @@ struct MatmulBackward {
   Tensor x, weight;
 
   /// Autograd's own linear layer reshapes or transposes its gradients.
-  [[nodiscard]] bool ends_in_view() const { return !t.style.native && !matmuls.form.custom; }
+  [[nodiscard]] bool ends_in_view() const { return !t.code.native && !matmuls.form.custom; }
 
   [[nodiscard]] Tensor input_gradient(const Tensor& dy, DType dtype) const {
     const Tensor readable = readable_weight(t, weight, matmuls);
@@ -73,7 +73,7 @@ struct MatmulBackward {
 
   /// Megatron's function must still return a gradient, for its hook to fire. Transformer Engine's are resident.
   void return_placeholder() const {
-    if (t.style.transformer_engine && t.held.parameters[weight.slot].layer != kNone) return;
+    if (t.code.transformer_engine && t.held.parameters[weight.slot].layer != kNone) return;
     const Count experts = std::max<Count>(1, matmuls.form.groups);
     t.empty("placeholder gradient", weight.shape().tall(weight.elements.scale / experts));
   }
@@ -85,7 +85,7 @@ struct MatmulBackward {
     launch_matmul(t, matmuls.weight_gradient(static_cast<bool>(main)), transposed ? input : dy, transposed ? dy : input,
                   {}, main ? main : out(dw));
     dw.viewed = ends_in_view();
-    if (main && t.style.megatron) return_placeholder();
+    if (main && t.code.placeholder_gradients) return_placeholder();
     return dw;
   }
 
@@ -125,13 +125,12 @@ Tensor add_bias(Tracer& t, Tensor y, const Tensor& bias) {
 }
 
 MatmulForm form_of(const Tracer& t, ParameterId weight, Count in, const char* name) {
-  const bool zero3 = t.scenario.framework == Framework::deepspeed && t.scenario.zero_stage == 3;
-  return {.out = t.values_of(weight) / in, .name = name, .custom = zero3 && !t.style.native};
+  return {.out = t.values_of(weight) / in, .name = name, .custom = t.code.custom_linear};
 }
 
 Tensor adapter_matmul(Tracer& t, const Tensor& x, ParameterId adapter, const char* name) {
   const ModuleCall call(t, t.owner_of(adapter));
-  const Tensor input = cast(t, x, t.style.dtype);
+  const Tensor input = cast(t, x, t.types.compute);
   return matmul(t, input, matmul_weight(t, adapter), {}, form_of(t, adapter, x.width, name));
 }
 
@@ -141,7 +140,7 @@ Tensor add_adapter(Tracer& t, const Tensor& x, const Tensor& base, const Linear&
   Tensor update = cast(t, x, t.weight(layer.lora_a).dtype);
   update = adapter_matmul(t, update, layer.lora_a, "adapter state");
   update = adapter_matmul(t, update, layer.lora_b, "adapter output");
-  if (!t.style.native && !t.style.compiled) update = scale(t, update);
+  if (!t.code.native && !t.code.compiled) update = scale(t, update);
   return add(t, base, update, "adapted output");
 }
 
@@ -152,13 +151,13 @@ struct LayerOptions {
 
 Tensor base_matmul(Tracer& t, const Tensor& x, const Linear& layer, const char* name, LayerOptions options) {
   Tensor input = contiguous(t, x);
-  input = cast(t, input, t.style.dtype);
+  input = cast(t, input, t.types.compute);
   const Tensor weight = matmul_weight(t, layer.weight);
   const Tensor bias = options.with_bias ? matmul_weight(t, layer.bias) : Tensor();
   MatmulForm form = form_of(t, layer.weight, x.width, name);
   form.transposed = layer.transposed;
   form.custom &= !layer.transposed;
-  form.fp8 = narrows_to_fp8(t) && layer.module != t.model.head.module;
+  form.fp8 = t.types.fp8 && layer.module != t.model.head.module;
   form.opens_region = options.opens_region;
   return matmul(t, input, weight, bias, form);
 }
@@ -168,22 +167,12 @@ Tensor apply_layer(Tracer& t, const Tensor& x, const Linear& layer, const char* 
   return layer.lora_a == kNone || t.reference ? y : add_adapter(t, x, y, layer);
 }
 
-/// Where column-parallel layers enter the tensor-parallel region.
-enum class RegionEntry : std::uint8_t { shared, each_layer, in_matmul };
-
-RegionEntry region_entry(const Tracer& t) {
-  if (t.style.megatron) return t.scenario.lora_rank == 0 ? RegionEntry::in_matmul : RegionEntry::each_layer;
-  return t.scenario.framework == Framework::deepspeed ? RegionEntry::each_layer : RegionEntry::shared;
-}
-
 }  // namespace
-
-bool narrows_to_fp8(const Tracer& t) { return t.scenario.precision == Precision::fp8; }
 
 Tensor matmul_weight(Tracer& t, ParameterId parameter) {
   Tensor weight = t.weight(parameter);
-  if (!weight || weight.dtype == DType::uint8 || weight.dtype == t.style.dtype) return weight;
-  Tensor copy = cast(t, weight, t.style.dtype);
+  if (!weight || weight.dtype == DType::uint8 || weight.dtype == t.types.compute) return weight;
+  Tensor copy = cast(t, weight, t.types.compute);
   if (t.autocast_cache != nullptr && weight.tracked()) t.autocast_cache->push_back(copy);
   return copy;
 }
@@ -214,20 +203,20 @@ Tensor linear_in_fp32(Tracer& t, const Tensor& x, const Linear& layer, const cha
 }
 
 Tensor column_input(Tracer& t, const Tensor& x) {
-  return region_entry(t) == RegionEntry::shared ? enter_tensor_region(t, x) : x;
+  return t.code.region_entry == RegionEntry::shared ? enter_tensor_region(t, x) : x;
 }
 
 Tensor column_linear(Tracer& t, const Tensor& x, const Linear& layer, const char* name) {
   const ModuleCall call(t, layer.module);
-  const RegionEntry entry = region_entry(t);
+  const RegionEntry entry = t.code.region_entry;
   const Tensor input = entry == RegionEntry::each_layer ? enter_tensor_region(t, x) : x;
   return apply_layer(t, input, layer, name, {.opens_region = t.layout.tp > 1 && entry == RegionEntry::in_matmul});
 }
 
 Tensor row_linear(Tracer& t, const Tensor& x, const Linear& layer, const char* name) {
   const ModuleCall call(t, layer.module);
-  // The bias must be added once, after the sum. Megatron folds that into its next kernel, at no cost.
-  const bool bias_after_sum = t.layout.tp > 1 && !t.style.megatron && layer.bias != kNone;
+  // The bias must be added once, after the sum.
+  const bool bias_after_sum = t.layout.tp > 1 && !t.code.defers_bias && layer.bias != kNone;
   Tensor y = apply_layer(t, x, layer, name, {.with_bias = !bias_after_sum});
   y = leave_tensor_region(t, std::move(y));
   return bias_after_sum ? add_bias(t, std::move(y), t.weight(layer.bias)) : y;

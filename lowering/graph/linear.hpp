@@ -20,8 +20,6 @@ struct MatmulForm {
 Tensor matmul(Tracer& t, const Tensor& x, const Tensor& weight, const Tensor& bias, const MatmulForm& form);
 /// A weight as matmuls read it.
 Tensor matmul_weight(Tracer& t, ParameterId parameter);
-/// Whether matmuls in the decoder's layers read fp8.
-bool narrows_to_fp8(const Tracer& t);
 
 /// A layer that tensor parallelism does not split, or one inside a region that the caller has entered.
 Tensor linear(Tracer& t, const Tensor& x, const Linear& layer, const char* name);

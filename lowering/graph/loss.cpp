@@ -104,7 +104,7 @@ Count tokens_in_logit_chunk(Count tokens, Count hidden, Count vocab_size) {
 void fused_linear_cross_entropy(Tracer& t, const Tensor& hidden, const Tensor& labels) {
   const ModuleCall call(t, t.model.head.module);
   Tensor x = t.layout.vocabulary_parallel ? enter_tensor_region(t, hidden) : hidden;
-  x = cast(t, x, t.style.dtype);
+  x = cast(t, x, t.types.compute);
   const Tensor weight = matmul_weight(t, t.model.head.weight);
   const Count tokens = x.rows().scale;
   const Count vocab_size = t.layout.vocabulary.width;
@@ -156,10 +156,10 @@ void add_loss(Tracer& t, const Tensor& hidden, const Tensor& labels) {
     return;
   }
   Tensor logits = head_logits(t, hidden);
-  if (t.model.logit_softcap && !t.style.compiled) logits = softcap(t, logits);
-  if (kind == LossKind::fused_ce || t.style.compiled || t.style.native) {
+  if (t.model.logit_softcap && !t.code.compiled) logits = softcap(t, logits);
+  if (kind == LossKind::fused_ce || t.code.compiled || t.code.native) {
     // Liger's kernel stands in for cross_entropy alone, inside transformers' function, which has already widened.
-    const bool widens = t.style.liger || (t.style.native && kind == LossKind::hf);
+    const bool widens = t.code.liger || (t.code.native && kind == LossKind::hf);
     fused_cross_entropy(t, widens ? cast(t, logits, DType::fp32) : logits, labels);
   } else if (kind == LossKind::vocab_parallel || t.layout.vocabulary_parallel) {
     vocabulary_parallel_cross_entropy(t, logits, labels);

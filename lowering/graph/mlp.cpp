@@ -24,7 +24,7 @@ Tensor spelled_out_gelu(Tracer& t, const Tensor& x) {
 
 Tensor activate(Tracer& t, const Tensor& x, Activation function, ModuleId module) {
   const ModuleCall call(t, module);
-  if (!t.style.fused && function == Activation::gelu_new) return spelled_out_gelu(t, x);
+  if (!t.code.fused && function == Activation::gelu_new) return spelled_out_gelu(t, x);
   Tensor y = t.compute(kernel::Activate{Direction::forward, function}, "activation", x.shape(), {x});
   // ReLU's gradient can be told from its output, which the next matmul saves anyway.
   const Tensor saved = function == Activation::relu ? y : x;
@@ -60,14 +60,14 @@ using Projection = Tensor (*)(Tracer&, const Tensor&, const Linear&, const char*
 
 Tensor hidden_units(Tracer& t, const Tensor& x, const Mlp& mlp, Projection project) {
   if (!mlp.gated()) return activate(t, project(t, x, mlp.up, "up projection"), mlp.activation, mlp.activation_module);
-  if (mlp.gate_up || fused_with(t.style, mlp.gate, mlp.up)) {
+  if (mlp.gate_up || fused_with(t.code, mlp.gate, mlp.up)) {
     const Tensor gate_up = project(t, x, mlp.gate_up ? mlp.gate_up : mlp.gate, "gate and up projections");
     return activate_packed(t, gate_up, mlp.activation, mlp.activation_module);
   }
   Tensor gate = project(t, x, mlp.gate, "gate projection");
-  if (!t.style.fused) gate = activate(t, gate, mlp.activation, mlp.activation_module);
+  if (!t.code.fused) gate = activate(t, gate, mlp.activation, mlp.activation_module);
   const Tensor up = project(t, x, mlp.up, "up projection");
-  return t.style.fused ? activate_gated(t, gate, up, mlp.activation) : multiply(t, gate, up, "gated activation");
+  return t.code.fused ? activate_gated(t, gate, up, mlp.activation) : multiply(t, gate, up, "gated activation");
 }
 
 Tensor split_mlp(Tracer& t, const Tensor& x, const Mlp& mlp) {
@@ -92,7 +92,7 @@ Tensor tiled_mlp(Tracer& t, const Tensor& x, const Mlp& mlp) {
 
 Tensor activate_packed(Tracer& t, const Tensor& gate_up, Activation function, ModuleId module) {
   const Count width = gate_up.width / 2;
-  if (!t.style.fused) {
+  if (!t.code.fused) {
     const std::vector<Tensor> halves = split_columns(t, gate_up, std::array{width, width});
     if (function == Activation::clamped_silu) return clamped_gate(t, halves[0], halves[1]);
     const Tensor gate = activate(t, halves[0], function, module);

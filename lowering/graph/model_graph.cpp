@@ -1,14 +1,12 @@
 #include "lowering/graph/model_graph.hpp"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
-#include "lowering/graph/eager.hpp"
+#include "lowering/graph/engine_buffers.hpp"
 #include "lowering/graph/exchange.hpp"
 #include "lowering/graph/executable.hpp"
 #include "lowering/graph/layers.hpp"
-#include "lowering/graph/linear.hpp"
 #include "lowering/graph/recompute.hpp"
 
 namespace rankcast::graph {
@@ -20,7 +18,7 @@ struct Batch {
 
 Batch draw_batch(Tracer& t, bool with_labels) {
   const Scenario& scenario = t.scenario;
-  const Shape shape{t.style.native ? DType::int32 : DType::int64, t.layout.tokens()};
+  const Shape shape{t.code.native ? DType::int32 : DType::int64, t.layout.tokens()};
   Batch batch{t.empty("tokens", shape), with_labels ? t.empty("labels", shape) : Tensor()};
   t.builder.launch(kernel::DrawTokens{.batch = t.layout.batch,
                                       .length = t.layout.length,
@@ -32,68 +30,6 @@ Batch draw_batch(Tracer& t, bool with_labels) {
                                       .global_batch = scenario.global_batch()},
                    {out(batch.tokens), out(batch.labels)});
   return batch;
-}
-
-Tensor look_up(Tracer& t, const Tensor& ids, const Embedding& embedding, Count first_row) {
-  const ModuleCall call(t, embedding.module);
-  const Tensor table = t.weight(embedding.weight);
-  kernel::Embed kernel{Direction::forward, t.model.hidden, first_row};
-  Tensor y = t.compute(kernel, "embeddings", {table.dtype, ids.rows(), kernel.width}, {ids, table});
-  kernel.direction = Direction::backward;
-  return t.tape.record(std::move(y), {table.slot}, [&t, kernel, ids, shape = table.shape()](Step& step) {
-    step.dx[0] = t.compute(kernel, "embedding gradient", shape, {ids, step.dy[0]});
-  });
-}
-
-Tensor add_learned_positions(Tracer& t, const Tensor& x, DType id_type) {
-  // transformers looks up one sequence's positions and broadcasts them.
-  const Count rows = t.style.native || t.style.megatron ? t.layout.tokens() : t.layout.length;
-  const Tensor ids =
-      t.compute(kernel::Positions{t.layout.length, t.layout.first_position}, "positions", {id_type, rows}, {});
-  const Tensor positions = look_up(t, ids, t.model.positions, 0);
-  return add(t, x, positions, "embeddings");
-}
-
-Tensor embed(Tracer& t, const Tensor& tokens) {
-  const Architecture& model = t.model;
-  const bool scatters_late = t.layout.sequence_parallel && (model.positions || model.embedding_norm);
-  Tensor x = look_up(t, tokens, model.tokens, t.layout.vocabulary.first_token);
-  if (scatters_late) {
-    t.builder.all_reduce(t.group(GroupRole::tensor), x);
-  } else if (t.layout.vocabulary_parallel) {
-    x = leave_tensor_region(t, std::move(x));
-  }
-  if (model.scaled_embedding) x = scale(t, x);
-  if (model.positions) x = add_learned_positions(t, x, tokens.dtype);
-  x = normalize(t, x, model.embedding_norm);
-  if (scatters_late) x = keep_own_rows(t, x);
-  return dropout(t, x, model.embedding_dropout);
-}
-
-Tensor mlp_or_experts(Tracer& t, const Tensor& x, const Block& block) {
-  return block.moe ? mixture_of_experts(t, x, *block.moe) : feed_forward(t, x, *block.mlp);
-}
-
-Tensor parallel_block(Tracer& t, const Tensor& x, const Block& block, const SharedTables& tables) {
-  Tensor hidden = normalize(t, x, block.before_attention);
-  const Tensor attended = self_attention(t, hidden, block.attention, tables);
-  if (block.before_mlp) hidden = normalize(t, x, block.before_mlp);
-  hidden = mlp_or_experts(t, hidden, block);
-  hidden = add(t, hidden, attended);
-  return dropout_add(t, hidden, x, block.residual_dropout);
-}
-
-Tensor decoder_block(Tracer& t, const Tensor& x, const Block& block, const SharedTables& tables) {
-  if (block.parallel) return parallel_block(t, x, block, tables);
-  Tensor hidden = normalize(t, x, block.before_attention);
-  hidden = self_attention(t, hidden, block.attention, tables);
-  hidden = normalize(t, hidden, block.after_attention);
-  hidden = dropout_add(t, hidden, x, block.residual_dropout);
-  const Tensor residual = hidden;
-  hidden = normalize(t, hidden, block.before_mlp);
-  hidden = mlp_or_experts(t, hidden, block);
-  hidden = normalize(t, hidden, block.after_mlp);
-  return dropout_add(t, hidden, residual, block.residual_dropout);
 }
 
 Tensor run_blocks(Tracer& t, Tensor x, Count chunk) {
@@ -155,7 +91,7 @@ ChunkEnds trace_forward(Tracer& t, Count chunk) {
   std::vector<Tensor> weight_casts;
   const ScopedValue caching(t.autocast_cache, &weight_casts);
   const ChunkEnds ends = run_model(t, chunk);
-  if (t.scenario.objective == Objective::dpo) {
+  if (t.loop.reference != ReferenceModel::none) {
     const ScopedValue recording(t.tape.recording, false);
     const ScopedValue reference(t.reference, true);
     run_model(t, chunk);
@@ -173,22 +109,6 @@ void trace_backward(Tracer& t, Count chunk, const ChunkEnds& ends) {
   t.tape.finish_chunk(static_cast<std::int32_t>(chunk));
 }
 
-/// Transformer Engine keeps a placeholder gradient for each shape of matrix in the layers, and in fp8 two copies of
-/// each matrix, one of them transposed.
-void allocate_engine_buffers(Tracer& t) {
-  std::set<std::pair<Count, Count>> shapes;
-  for (const LocalParameter& parameter : t.held.parameters) {
-    const Parameter& source = t.model.parameters[parameter.source];
-    if (parameter.layer == kNone || source.role != ParameterRole::matrix) continue;
-    const auto scope = t.builder.within(parameter.module);
-    if (narrows_to_fp8(t)) t.builder.allocate("fp8 weights", DType::fp8, 2 * parameter.elements, Category::weights);
-    const Count elements = source.shape.size() > 2 ? parameter.elements / parameter.rows : parameter.elements;
-    if (parameter.trainable && shapes.emplace(parameter.rows, elements).second) {
-      t.builder.allocate("placeholder gradient", parameter.dtype, elements, Category::gradients);
-    }
-  }
-}
-
 }  // namespace
 }  // namespace rankcast::graph
 
@@ -197,7 +117,7 @@ namespace rankcast {
 ModelGraph trace_model(const Scenario& scenario, const Placement& placement) {
   if (scenario.runtime == Runtime::native) graph::require_executable(scenario);
   graph::Tracer tracer(scenario, placement);
-  if (tracer.style.transformer_engine) graph::allocate_engine_buffers(tracer);
+  graph::allocate_engine_buffers(tracer);
   std::vector<Op> setup = tracer.builder.take_ops();
   std::vector<Chunk> chunks(scenario.vpp);
   for (Count chunk = 0; chunk < scenario.vpp; ++chunk) {

@@ -53,7 +53,7 @@ Tensor normalize(Tracer& t, const Tensor& x, const Norm& norm) {
   if (!norm) return x;
   const ModuleCall call(t, norm.module);
   const Tensor rows = x.width % norm.width == 0 ? x.reshaped(norm.width) : x;
-  const bool one_kernel = t.style.fused || norm.kind == NormKind::layer;
+  const bool one_kernel = t.code.fused || norm.kind == NormKind::layer;
   return (one_kernel ? fused_norm(t, rows, norm) : eager_rms_norm(t, rows, norm)).reshaped(x.width);
 }
 

@@ -6,6 +6,8 @@
 
 #include "lowering/graph/layout.hpp"
 #include "lowering/graph/model_graph.hpp"
+#include "model/specs/implementation.hpp"
+#include "model/specs/precision.hpp"
 
 namespace rankcast::graph {
 
@@ -23,12 +25,12 @@ struct RankParameters {
   LocalId first_reference = kNone;
 };
 
-RankParameters place_parameters(const Scenario& scenario, const CodeStyle& style, const RankLayout& layout);
+RankParameters place_parameters(const Scenario& scenario, const Implementation& code, const RankLayout& layout);
 
-/// Whether Megatron computes it with `first` in one matmul, whose weight then stands under `first` alone.
-bool fused_with(const CodeStyle& style, const Linear& first, const Linear& other);
+/// Whether it is computed with `first` in one matmul, whose weight then stands under `first` alone.
+bool fused_with(const Implementation& code, const Linear& first, const Linear& other);
 
 /// The type of the embedding, and so of the residual stream.
-DType stream_dtype(const Scenario& scenario, const CodeStyle& style);
+DType stream_dtype(const Architecture& model, const PrecisionPolicy& types);
 
 }  // namespace rankcast::graph

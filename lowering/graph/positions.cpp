@@ -10,7 +10,7 @@ namespace rankcast::graph {
 namespace {
 
 Tensor turned(Tracer& t, const kernel::Rotary& kernel, Tensor x) {
-  const bool in_place = (t.style.native || t.style.liger) && x.exclusive();
+  const bool in_place = (t.code.native || t.code.liger) && x.exclusive();
   if (!in_place) return t.compute(kernel, "rotated", x.shape(), {x});
   t.builder.launch(kernel, {x, out(x)});
   return x;
@@ -55,7 +55,7 @@ Tensor rotary_table(Tracer& t, const char* name, const Tensor& angles, DType dty
 
 SharedTables make_shared_tables(Tracer& t, DType dtype) {
   SharedTables tables;
-  if (t.style.native) return tables;
+  if (t.code.native) return tables;
   const RankLayout& layout = t.layout;
   if (t.scenario.attention == AttentionKind::eager) {
     const Count length = t.scenario.seq_len;
@@ -74,7 +74,7 @@ SharedTables make_shared_tables(Tracer& t, DType dtype) {
 
 Tensor rotate(Tracer& t, Tensor x, Count head_dim, Count rotary_dim, const SharedTables& tables) {
   if (rotary_dim == 0) return x;
-  if (t.style.fused) return fused_rotation(t, std::move(x), head_dim, rotary_dim);
+  if (t.code.fused) return fused_rotation(t, std::move(x), head_dim, rotary_dim);
   if (rotary_dim == head_dim) return eager_rotation(t, x, tables);
   const Count rotary_width = x.width / head_dim * rotary_dim;
   const std::vector<Tensor> parts = split_columns(t, x, std::array{rotary_width, x.width - rotary_width});

@@ -63,7 +63,7 @@ Tensor checkpoint_with(Tracer& t, std::span<const Tensor> inputs, Rerun rerun, R
 
 }  // namespace
 
-Rerun usual_rerun(const Tracer& t) { return t.style.megatron ? Rerun::whole : Rerun::until_saved; }
+Rerun usual_rerun(const Tracer& t) { return t.code.reruns_whole_region ? Rerun::whole : Rerun::until_saved; }
 
 Tensor checkpoint(Tracer& t, std::span<const Tensor> inputs, Rerun rerun, Region region) {
   if (!t.tape.recording) return region(inputs);

@@ -87,8 +87,7 @@ Routing eager_routing(Tracer& t, const Tensor& logits, const Moe& moe) {
     }
   }
   if (moe.normalize_top_k) routing.weights = divide_by_row_sums(t, routing.weights);
-  // Mixtral's code alone leaves the weights wider than the logits.
-  if (t.model.family != "mixtral") routing.weights = cast(t, routing.weights, logits.dtype);
+  if (!moe.fp32_weights) routing.weights = cast(t, routing.weights, logits.dtype);
   return routing;
 }
 
@@ -113,8 +112,8 @@ Routing route(Tracer& t, const Tensor& x, const Moe& moe) {
   const ModuleCall call(t, moe.router.module);
   const bool deepspeed = moe.router_kind == RouterKind::deepspeed;
   const bool in_fp32 = deepspeed || moe.router_kind == RouterKind::grouped_sigmoid;
-  const Tensor logits = (in_fp32 && !t.style.megatron ? linear_in_fp32 : linear)(t, x, moe.router, "router logits");
-  if (!t.style.native) return eager_routing(t, logits, moe);
+  const Tensor logits = (in_fp32 && t.code.widens_router ? linear_in_fp32 : linear)(t, x, moe.router, "router logits");
+  if (!t.code.native) return eager_routing(t, logits, moe);
   return route_logits(t, logits, moe.top_k, deepspeed ? moe.top_k > 1 : moe.normalize_top_k);
 }
 
@@ -138,10 +137,9 @@ Tensor combine(Tracer& t, const Tensor& rows, const Tensor& slots, const Tensor&
   kernel::Combine kernel{Direction::forward, rows.width, slots.width};
   Tensor y = t.compute(kernel, "combined experts", rows.shape().tall(slots.rows()), {rows, slots, weights});
   kernel.direction = Direction::backward;
-  // Megatron applies the weights inside the experts' activation, and so need not save the experts' output.
   return t.tape.record(
       std::move(y), {rows.slot, weights.slot},
-      [&t, kernel, saved = kept_if(!t.style.megatron, rows), shape = rows.shape(), slots, weights](Step& step) {
+      [&t, kernel, saved = kept_if(!t.code.weighs_in_experts, rows), shape = rows.shape(), slots, weights](Step& step) {
         const Tensor& dy = step.dy[0];
         if (!saved) {
           step.dx[0] = t.compute(kernel::Dispatch{kernel.width, kernel.top_k}, "input gradient", shape, {dy, slots});

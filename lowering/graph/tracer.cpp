@@ -24,9 +24,11 @@ Tracer::Tracer(const Scenario& traced, const Placement& place)
     : scenario(traced),
       model(*traced.model),
       placement(place),
-      style(traced),
+      code(implementation_of(traced)),
+      types(precision_policy(traced)),
+      loop(training_loop(traced)),
       layout(traced, place),
-      held(place_parameters(traced, style, layout)),
+      held(place_parameters(traced, code, layout)),
       tape(*this, held.parameters, held.modules->size()) {
   Program& program = builder.program();
   // About what an eager layer needs. It spares the copies that growing the tables would make.
@@ -52,16 +54,16 @@ Tensor Tracer::weight(ParameterId parameter) const {
 }
 
 Operand Tracer::main_gradient(const Tensor& weight) const {
-  if (scenario.framework != Framework::megatron || weight.buffer != placeholder(weight.slot, false)) return {};
-  return {placeholder(weight.slot, true), scenario.grad_dtype, Access::update, 0, weight.elements};
+  if (!code.main_gradients || weight.buffer != placeholder(weight.slot, false)) return {};
+  return {placeholder(weight.slot, true), types.accumulation, Access::update, 0, weight.elements};
 }
 
 ModelGraph Tracer::finish(std::vector<Op> setup, std::vector<Chunk> chunks) {
   ModelGraph graph{std::move(builder.program()), std::move(held.parameters), std::move(held.module_weights),
                    std::move(held.layers),       std::move(setup),           std::move(chunks)};
   for (std::int32_t index = 0; Operand & operand : graph.tables.operands) {
-    if (const BufferId code = placeholder(0, false) - operand.buffer; code >= 0) {
-      (code % 2 == 0 ? graph.weight_uses : graph.main_gradient_uses).push_back({index, code / 2});
+    if (const BufferId use = placeholder(0, false) - operand.buffer; use >= 0) {
+      (use % 2 == 0 ? graph.weight_uses : graph.main_gradient_uses).push_back({index, use / 2});
       operand.buffer = kNone;
     }
     ++index;
@@ -84,7 +86,7 @@ void ModuleCall::enter(ModuleId module) {
   const Module& entry = (*tracer_.held.modules)[module];
   enter(entry.parent);
   if (!is_called(entry)) return;
-  if (!tracer_.style.native && !tracer_.style.compiled) tracer_.builder.host_task(HostTask::module_call);
+  if (!tracer_.code.native && !tracer_.code.compiled) tracer_.builder.host_task(HostTask::module_call);
   tracer_.tape.enter(module);
 }
 

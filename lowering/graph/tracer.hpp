@@ -9,6 +9,9 @@
 #include "lowering/graph/parameters.hpp"
 #include "lowering/graph/recorder.hpp"
 #include "lowering/graph/tape.hpp"
+#include "model/specs/implementation.hpp"
+#include "model/specs/precision.hpp"
+#include "model/specs/training_loop.hpp"
 
 namespace rankcast::graph {
 
@@ -17,7 +20,9 @@ class Tracer : public Recorder {
   const Scenario& scenario;
   const Architecture& model;
   const Placement& placement;
-  const CodeStyle style;
+  const Implementation code;
+  const PrecisionPolicy types;
+  const TrainingLoop loop;
   const RankLayout layout;
   RankParameters held;
   Tape tape;

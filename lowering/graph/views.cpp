@@ -27,7 +27,7 @@ void join_opaquely(Tracer& t, std::span<const Tensor> parts, const Tensor& whole
 
 Tensor join_columns(Tracer& t, std::span<const Tensor> parts, const Shape& shape) {
   Tensor whole = t.empty("joined gradient", shape);
-  if (!t.style.native) {
+  if (!t.code.native) {
     join_opaquely(t, parts, whole);
     return whole;
   }
@@ -43,7 +43,7 @@ Tensor join_columns(Tracer& t, std::span<const Tensor> parts, const Shape& shape
 /// An absent part stands for zeros of the size that split_rows gave it.
 Tensor join_rows(Tracer& t, std::span<const Tensor> parts, const Shape& shape, const char* name) {
   Tensor whole = t.empty(name, shape);
-  if (!t.style.native) {
+  if (!t.code.native) {
     join_opaquely(t, parts, whole);
     return whole;
   }
@@ -67,7 +67,7 @@ Tensor swapped(Tracer& t, const Tensor& x, Count outer, Count inner) {
     return t.compute(kernel::StridedCopy{{outer, inner, 1}, {inner * run, run, 0}, {run, outer * run, 0}, run},
                      "reordered", x.shape(), {x});
   }
-  if (!t.style.native) return t.copy("reordered", x, x.dtype);
+  if (!t.code.native) return t.copy("reordered", x, x.dtype);
   // Strides are constants, so runs whose length is known only at run time go one by one.
   Tensor y = t.empty("reordered", x.shape());
   for (Count from = 0; from < outer * inner; ++from) {
@@ -77,7 +77,7 @@ Tensor swapped(Tracer& t, const Tensor& x, Count outer, Count inner) {
 }
 
 Tensor sum_repeats(Tracer& t, const Tensor& dy, const Shape& shape, Count head_dim) {
-  if (!t.style.native) return t.opaque(Pattern::reduction, "input gradient", shape, {dy});
+  if (!t.code.native) return t.opaque(Pattern::reduction, "input gradient", shape, {dy});
   const Count size = shape.rows.scale * shape.width;
   const Count times = dy.elements.scale / size;
   const Tensor repeats = swapped(t, dy, size / head_dim, times);
@@ -93,7 +93,7 @@ std::vector<Tensor> split_columns(Tracer& t, const Tensor& x, std::span<const Co
   std::vector<Tensor> parts;
   Count column = 0;
   for (const Count width : widths) {
-    if (t.style.native) {
+    if (t.code.native) {
       parts.push_back(t.compute(column_copy(whole.rows.scale, whole.width, width, width), "split columns",
                                 whole.wide(width), {from_column(x, column)}));
     } else {

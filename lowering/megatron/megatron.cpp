@@ -145,7 +145,7 @@ class Megatron {
         .updated_whole = !lowering_.native(),
         .copies = distributed_ ? 1 : builder_.size_of_group(bucket.replicas)};
     Operand weights = bucket.owned(bucket.weights);
-    if (weights.dtype != DType::fp32 && lowering_.scenario.precision != Precision::bf16_pure) {
+    if (weights.dtype != DType::fp32 && lowering_.types.master == DType::fp32) {
       shard.rounded_weights = weights;
       weights = builder_.allocate("master weights", DType::fp32, weights.elements, Category::master_weights);
       builder_.copy(shard.rounded_weights, weights);

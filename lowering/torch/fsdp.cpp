@@ -24,8 +24,8 @@ class Fsdp {
       : lowering_(lowering),
         builder_(lowering.builder),
         pipelined_(lowering.scenario.pp > 1),
-        no_sync_(lowering.scenario.no_sync && !pipelined_),
-        sums_tensors_(pipelined_ || (no_sync_ && lowering.scenario.framework == Framework::fsdp2)),
+        no_sync_(lowering.loop.no_sync && !pipelined_),
+        sums_tensors_(pipelined_ || (no_sync_ && lowering.sharding.shards_by_rows)),
         units_(make_fsdp_units(lowering)),
         gradients_(lowering, sums_tensors_ ? summed_dtype(lowering.scenario) : std::nullopt),
         gathers_(lowering, units_),
@@ -181,7 +181,7 @@ class Fsdp {
 
   /// Between the micro-batches of a step, as FSDP1's SHARD_GRAD_OP does under no_sync (_should_free_in_backward).
   [[nodiscard]] bool keeps_weights() const {
-    return no_sync_ && lowering_.scenario.framework == Framework::fsdp1 && lowering_.scenario.zero_stage < 3;
+    return no_sync_ && !lowering_.sharding.shards_by_rows && lowering_.scenario.zero_stage < 3;
   }
 
   void prefetch_next() {

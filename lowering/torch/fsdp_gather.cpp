@@ -3,10 +3,7 @@
 namespace rankcast {
 
 FsdpGathers::FsdpGathers(Lowering& lowering, std::span<const FsdpUnit> units)
-    : lowering_(lowering),
-      builder_(lowering.builder),
-      units_(units),
-      staged_(lowering.scenario.framework == Framework::fsdp2) {
+    : lowering_(lowering), builder_(lowering.builder), units_(units), staged_(lowering.sharding.shards_by_rows) {
   for (const FsdpUnit& unit : units) {
     const auto module = builder_.within(unit.module);
     Progress& progress = progress_.emplace_back();

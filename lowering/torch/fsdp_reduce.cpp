@@ -8,7 +8,7 @@ FsdpReductions::FsdpReductions(Lowering& lowering, const WholeGradients& gradien
     : lowering_(lowering),
       builder_(lowering.builder),
       gradients_(gradients),
-      by_rows_(lowering.scenario.framework == Framework::fsdp2) {}
+      by_rows_(lowering.sharding.shards_by_rows) {}
 
 /// FSDP1: autograd joins the gradients of the views into that of the flat parameter.
 Operand FsdpReductions::concatenate(const FsdpUnit& unit) {

@@ -7,12 +7,11 @@
 namespace rankcast {
 namespace {
 
-bool shards_by_rows(const Lowering& lowering) { return lowering.scenario.framework == Framework::fsdp2; }
-
 ModuleId unit_module(const Lowering& lowering, const LocalParameter& parameter) {
   if (lowering.scenario.fsdp_wrap == FsdpWrap::none) return kNone;
   // An FSDP1 unit is all frozen or all trained, so PEFT wraps each adapter by itself.
-  if (!shards_by_rows(lowering) && lowering.scenario.lora_rank > 0 && parameter.trainable) return parameter.module;
+  if (!lowering.sharding.shards_by_rows && lowering.scenario.lora_rank > 0 && parameter.trainable)
+    return parameter.module;
   return parameter.layer == kNone ? kNone : lowering.graph.layers[parameter.layer];
 }
 
@@ -33,7 +32,7 @@ Count cut_unit(const Lowering& lowering, FsdpUnit& unit) {
   for (FlatEntry& entry : unit.entries) {
     const LocalParameter& parameter = lowering.graph.parameters[entry.parameter];
     entry.offset = offset;
-    if (shards_by_rows(lowering)) {
+    if (lowering.sharding.shards_by_rows) {
       const Count share = ceil_div(parameter.rows, unit.shard_count) * ceil_div(parameter.elements, parameter.rows);
       unit.trained.fragments.push_back({entry.parameter, offset, index * share, share});
       offset += share;
@@ -41,7 +40,7 @@ Count cut_unit(const Lowering& lowering, FsdpUnit& unit) {
       offset += parameter.elements;
     }
   }
-  if (shards_by_rows(lowering)) return offset;
+  if (lowering.sharding.shards_by_rows) return offset;
   const Count share = ceil_div(offset, unit.shard_count);
   unit.trained.fragments = fragments_within(lowering.graph, unit.entries, index * share, share);
   return share;
@@ -50,7 +49,7 @@ Count cut_unit(const Lowering& lowering, FsdpUnit& unit) {
 void declare_gathered(Lowering& lowering, FsdpUnit& unit) {
   ProgramBuilder& builder = lowering.builder;
   if (unit.shard_count == 1 && unit.shard.dtype == unit.dtype && builder.tier_of(unit.shard) == Tier::device) return;
-  if (!shards_by_rows(lowering)) {
+  if (!lowering.sharding.shards_by_rows) {
     unit.gathered = {builder.declare("gathered unit", unit.dtype, unit.padded_elements(), Category::gathered_weights)};
     return;
   }
@@ -67,7 +66,7 @@ void declare_unit(Lowering& lowering, FsdpUnit& unit) {
   const auto module = builder.within(unit.module);
   const bool offloaded = scenario.offload_param != Offload::none || scenario.offload_optimizer != Offload::none;
   const Tier tier = !offloaded ? Tier::device : scenario.pin_memory ? Tier::pinned : Tier::pageable;
-  const DType dtype = unit.trainable && scenario.precision != Precision::bf16_pure ? DType::fp32 : unit.dtype;
+  const DType dtype = unit.trainable && lowering.types.master == DType::fp32 ? DType::fp32 : unit.dtype;
   const Count elements = cut_unit(lowering, unit);
   unit.shard = builder.declare("weight shard", dtype, elements,
                                dtype == unit.dtype ? Category::weights : Category::master_weights, tier);
@@ -75,7 +74,7 @@ void declare_unit(Lowering& lowering, FsdpUnit& unit) {
   if (!unit.trainable) return;
 
   TrainedShard& trained = unit.trained;
-  if (shards_by_rows(lowering)) {
+  if (lowering.sharding.shards_by_rows) {
     // FSDP2's optimizer sees each parameter, and its small moments fill holes in the allocator's cache.
     trained.state = {unit.shard};
     for (const Fragment& fragment : trained.fragments) {
@@ -87,11 +86,11 @@ void declare_unit(Lowering& lowering, FsdpUnit& unit) {
     trained.state = declare_optimized(lowering, unit.shard, dtype, true);
   }
   trained.gradient = builder.declare("gradient shard", dtype, elements, Category::gradients, tier);
-  if (!shards_by_rows(lowering) && scenario.no_sync && scenario.grad_accum > 1) {
+  if (!lowering.sharding.shards_by_rows && lowering.loop.no_sync && scenario.grad_accum > 1) {
     unit.unreduced =
         builder.declare("unsharded gradient (no_sync)", unit.dtype, unit.padded_elements(), Category::gradients);
   }
-  trained.updated_whole = !shards_by_rows(lowering) && !lowering.native();
+  trained.updated_whole = !lowering.sharding.shards_by_rows && !lowering.native();
   trained.copies = builder.size_of_group(unit.replica_group);
   publish_weights(lowering, trained);
 }
@@ -158,8 +157,8 @@ Operand gathered_weight(const Lowering& lowering, const FsdpUnit& unit, std::siz
   const FlatEntry& entry = unit.entries[index];
   const Count elements = lowering.graph.parameters[entry.parameter].elements;
   if (unit.gathered.empty()) return unit.shard.slice(entry.offset, elements);
-  return shards_by_rows(lowering) ? unit.gathered[index].slice(0, elements)
-                                  : unit.gathered.front().slice(entry.offset, elements);
+  return lowering.sharding.shards_by_rows ? unit.gathered[index].slice(0, elements)
+                                          : unit.gathered.front().slice(entry.offset, elements);
 }
 
 void load_fsdp_unit(Lowering& lowering, const FsdpUnit& unit) {
@@ -169,7 +168,7 @@ void load_fsdp_unit(Lowering& lowering, const FsdpUnit& unit) {
   const Operand shard =
       offloaded ? builder.declare("weight shard", unit.shard.dtype, unit.shard.elements, Category::temporaries)
                 : unit.shard;
-  (shards_by_rows(lowering) ? load_rows : load_flat)(lowering, unit, shard);
+  (lowering.sharding.shards_by_rows ? load_rows : load_flat)(lowering, unit, shard);
   if (!offloaded) return;
   builder.allocate(unit.shard);
   builder.copy(shard, unit.shard);

@@ -10,6 +10,7 @@
 #include "model/deepspeed/read.hpp"
 #include "model/resolve.hpp"
 #include "model/scenario_names.hpp"
+#include "model/specs/optimizer.hpp"
 
 namespace rankcast {
 namespace {
@@ -94,7 +95,7 @@ void write_types(const Scenario& scenario, Value& config) {
 /// Without a block the training script builds the optimizer, and so it must for those that DeepSpeed lacks.
 void write_optimizer(const Scenario& scenario, Value& config) {
   if (!config.at("optimizer").is_object()) return;
-  if (scenario.optimizer == OptimizerKind::adamw_8bit || scenario.optimizer == OptimizerKind::sgd) {
+  if (!spec_of(scenario.optimizer).has_cpu_kernel) {
     config.erase("optimizer");
     return;
   }

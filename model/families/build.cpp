@@ -1,6 +1,7 @@
 // Walks a family's lists of parts and registers each, as the constructors in transformers do.
 #include "model/families/build.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include <fmt/core.h>
@@ -30,6 +31,7 @@ class ArchitectureBuilder {
  private:
   void read_settings() {
     model_.family = family_.type;
+    model_.executable = std::ranges::count(kExecutableFamilies, family_.type) > 0;
     model_.hidden = config_.size("hidden_size");
     model_.vocab = config_.size("vocab_size");
     model_.max_positions = config_.size_or("max_position_embeddings", 0, Count{1} << 32);
@@ -125,6 +127,7 @@ class ArchitectureBuilder {
   void add_to_block(Block& block, Count layer, BlockPart part, std::string_view name) {
     if (part == BlockPart::attention) {
       block.attention = attention_of_layer(family_, config_, layer);
+      block.attention.softmax_in_fp32 = family_.softmax_in_fp32;
       block.attention.module = module(block.module, name, "*Attention");
       for (const auto& entry : family_.attention) {
         if (config_.holds(entry.present)) add_to_attention(block.attention, entry.part, entry.name);
@@ -245,7 +248,8 @@ class ArchitectureBuilder {
         .experts = config_.size("num_experts", kMaxExperts),
         .width = config_.size(config_.knows("moe_intermediate_size") ? "moe_intermediate_size" : "intermediate_size"),
         .router_kind = family_.experts.router,
-        .normalize_top_k = config_.holds(family_.experts.normalize)};
+        .normalize_top_k = config_.holds(family_.experts.normalize),
+        .fp32_weights = family_.experts.fp32_weights};
     moe.top_k = config_.size("num_experts_per_tok", moe.experts);
     const Count shared_width = config_.size_or("shared_expert_intermediate_size",
                                                moe.width * config_.size_or("n_shared_experts", 0, kMaxExperts));

@@ -162,7 +162,7 @@ void add_other_mixtures(std::vector<Family>& all) {
   all.push_back({.type = "mixtral", .prefix = "Mixtral",
       .defaults = R"(intermediate_size: 14336, num_key_value_heads: 8, rms_norm_eps: 1e-5, rope_theta: 1e6,
                      sliding_window: null, num_experts: 8, num_experts_per_tok: 2)",
-      .experts = {.parts = {{router, "gate"}, {experts, "experts"}}, .normalize = kYes}});
+      .experts = {.parts = {{router, "gate"}, {experts, "experts"}}, .normalize = kYes, .fp32_weights = true}});
   all.push_back({.type = "olmoe", .prefix = "Olmoe",
       .defaults = R"(vocab_size: 50304, hidden_size: 2048, intermediate_size: 2048, num_hidden_layers: 16,
                      num_attention_heads: 16, rms_norm_eps: 1e-5, attention_bias: false, num_experts: 64,
@@ -223,7 +223,7 @@ void add_gpt_likes(std::vector<Family>& all) {
       .path = {{"transformer", "*Model"}}, .trunk = {{tokens, "wte"}, {positions, "wpe"}, {blocks, "h"}, {final_norm, "ln_f"}},
       .block = {{before_attention, "ln_1"}, {attention, "attn"}, {before_mlp, "ln_2"}, {mlp, "mlp"}},
       .attention = {{qkv, "c_attn"}, {output, "c_proj"}}, .mlp = {{up, "c_fc"}, {down, "c_proj"}, {activation, "act"}},
-      .biases = kAllBiases, .norm = NormKind::layer});
+      .biases = kAllBiases, .norm = NormKind::layer, .softmax_in_fp32 = false});
   all.push_back({.type = "gpt_neox", .prefix = "GPTNeoX",
       .defaults = R"(vocab_size: 50432, hidden_size: 6144, intermediate_size: 24576, num_hidden_layers: 44,
                      num_attention_heads: 64, hidden_act: "gelu", rms_norm_eps: 1e-5, partial_rotary_factor: 0.25,

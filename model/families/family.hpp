@@ -2,6 +2,7 @@
 // transformers registers them. What an entry leaves out is as in Llama.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -62,6 +63,7 @@ struct ExpertLayout {
   RouterKind router = RouterKind::softmax_top_k;
   Condition normalize = "norm_topk_prob";
   bool transposed = false;
+  bool fp32_weights = false;
 };
 
 /// A module on the way from the root to the trunk.
@@ -108,11 +110,15 @@ struct Family {
   bool scaled_embedding = false;
   Count position_offset = 0;  // rows of the position table that no position uses
   bool has_sdpa = true;       // in transformers
+  bool softmax_in_fp32 = true;
   /// For what a table cannot say: may change a copy of the entry, and the config's values.
   void (*adjust)(Family&, ModelConfig&) = nullptr;
 };
 
 std::span<const Family> families();
+/// Those that rankcast's own executor trains.
+inline constexpr std::array<std::string_view, 7> kExecutableFamilies{"llama", "mistral", "qwen2",    "qwen3",
+                                                                     "gpt2",  "mixtral", "qwen3_moe"};
 /// Null for a model_type that is not modelled.
 const Family* find_family(std::string_view type);
 

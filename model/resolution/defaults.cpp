@@ -7,16 +7,17 @@
 
 #include "machine/machine.hpp"
 #include "model/families/family.hpp"
-#include "model/scenario.hpp"
+#include "model/scenario_names.hpp"
 
 namespace rankcast {
 namespace {
 
-bool is_fsdp(const Settings& settings) {
-  return settings.at("framework") == "fsdp1" || settings.at("framework") == "fsdp2";
+const FrameworkSpec& framework_in(const Settings& settings) {
+  return spec_of(enum_named<Framework>(settings.at("framework").as_text()).value());
 }
-bool is_megatron(const Settings& settings) { return settings.at("framework") == "megatron"; }
-bool is_deepspeed(const Settings& settings) { return settings.at("framework") == "deepspeed"; }
+bool is_fsdp(const Settings& settings) { return framework_in(settings).wraps_modules(); }
+bool is_megatron(const Settings& settings) { return !framework_in(settings).runs_transformers(); }
+bool is_deepspeed(const Settings& settings) { return framework_in(settings).has_zero_config(); }
 bool offloads(const Settings& settings, std::string_view key) {
   return settings.at(key).is_text() && settings.at(key) != "none";
 }
@@ -74,7 +75,7 @@ void assume_sharding(Settings& settings) {
   if (!is_deepspeed(settings) && !is_fsdp(settings)) {
     settings.correct("zero_init", false, "only ZeRO-3 and FSDP build the model sharded");
   }
-  if (!is_deepspeed(settings) && !is_megatron(settings)) {
+  if (!framework_in(settings).overlap_is_optional) {
     settings.correct("overlap_comm", true, "FSDP and DDP always overlap");
   }
   if (!is_fsdp(settings)) {
@@ -100,7 +101,7 @@ void assume_layout(Settings& settings, const Architecture& model, const Machine&
   if (const Count usual = Scenario().seq_len; model.positions && model.max_positions < usual) {
     settings.assume("seq_len", model.max_positions, "all of the model's positions");
   }
-  settings.assume("cp_kind", is_deepspeed(settings) || settings.at("framework") == "fsdp1" ? "ulysses" : "ring");
+  settings.assume("cp_kind", name_of(framework_in(settings).cp_kind));
   if (settings.count("tp", 1) == 1) {
     settings.correct("sequence_parallel", false, "it splits over tensor-parallel ranks, and tp is 1");
   } else if (is_megatron(settings) && has_experts(model)) {

@@ -42,7 +42,7 @@ class IdleKeys {
     warn_if(!deepspeed_layers && moe.min_capacity != usual_.moe.min_capacity, "moe.min_capacity", kOutsideLayers);
     const Setting* reentrant = settings_.find("reentrant_checkpoint");
     warn_if(!deepspeed_layers && reentrant != nullptr && reentrant->stated(), "reentrant_checkpoint", kOutsideLayers);
-    const bool groups_experts = job_.framework == Framework::deepspeed && (deepspeed_layers || job_.ep > 1);
+    const bool groups_experts = job_.spec().has_zero_config() && (deepspeed_layers || job_.ep > 1);
     warn_if(!groups_experts && moe.max_group_size != usual_.moe.max_group_size, "moe.max_group_size",
             "without expert parallelism or MoE layers under DeepSpeed");
     if (job_.routing_skew == 1) return;
@@ -56,7 +56,7 @@ class IdleKeys {
   void find_among_sharding() {
     const bool offloads = job_.offload_optimizer != Offload::none || job_.offload_param != Offload::none;
     warn_if(!job_.pin_memory && !offloads && !job_.activation_offload, "pin_memory", "without offload");
-    if (job_.framework != Framework::deepspeed || !job_.overlap_comm) return;
+    if (!job_.spec().has_zero_config() || !job_.overlap_comm) return;
     const bool bf16_optimizer = job_.zero_stage == 1 && job_.precision == Precision::bf16 &&
                                 job_.grad_dtype == DType::fp32 && job_.offload_optimizer == Offload::none;
     warn_if(job_.pp > 1 || job_.zero_stage == 0 || bf16_optimizer, "overlap_comm",

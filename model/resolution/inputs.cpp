@@ -9,12 +9,10 @@
 #include "base/text_file.hpp"
 #include "machine/machine.hpp"
 #include "model/deepspeed/read.hpp"
-#include "model/families/build.hpp"
 #include "model/model_source.hpp"
-#include "model/resolution/checkpoint.hpp"
-#include "model/resolution/fields.hpp"
 #include "model/resolution/nodes.hpp"
 #include "model/trainers/trainers.hpp"
+#include "model/resolution/load_model.hpp"
 
 namespace rankcast {
 namespace {
@@ -84,22 +82,6 @@ void read_foreign_files(Settings& settings, Count gpus_per_node, InputFiles& fil
     const std::string file = typed_path_from(named->base_folder(), named->value.as_text());
     settings.merge(read(files.read(file), file, {settings, gpus_per_node}));
   }
-}
-
-std::shared_ptr<const Architecture> load_model(Settings& settings) {
-  const Setting* spec = settings.find("model");
-  if (spec == nullptr) {
-    throw InputError(
-        {.key = "model", .problem = "is missing", .remedy = "Give a preset such as llama-3.1-8b, or a config.json"});
-  }
-  const ModelSource source = find_model(spec->value, spec->base_folder(), spec->file);
-  Scenario wanted;
-  assign_fields(settings, wanted);
-  Architecture model =
-      build_architecture(source.config, source.name, source.file.empty() ? spec->file : source.file, wanted.moe);
-  if (wanted.lora_rank > 0) add_lora(model, wanted.lora_rank, wanted.lora_targets);
-  read_checkpoint(source, model, settings);
-  return std::make_shared<const Architecture>(std::move(model));
 }
 
 void load_deepspeed(const Setting& spec, ScenarioInputs::Loaded& loaded) {

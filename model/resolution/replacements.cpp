@@ -7,12 +7,13 @@
 #include "base/document.hpp"
 #include "base/quantity.hpp"
 #include "machine/machine.hpp"
+#include "model/specs/optimizer.hpp"
 
 namespace rankcast {
 namespace {
 
 void report_kernels(const Scenario& scenario, Settings& settings) {
-  const bool megatron = scenario.framework == Framework::megatron, experts = has_experts(*scenario.model);
+  const bool megatron = !scenario.spec().runs_transformers(), experts = has_experts(*scenario.model);
   const bool dispatches = scenario.ep > 1 || scenario.moe.capacity_factor || megatron;
   if (scenario.experts == ExpertsKind::loop && scenario.moe.num_experts == 0 && experts && dispatches) {
     settings.leave_out({"experts = loop behind a dispatcher (ep, a capacity factor or Megatron)", MemoryEffect::small,
@@ -33,7 +34,7 @@ void report_deepspeed(const Scenario& scenario, Settings& settings) {
   if (scenario.zero_stage == 2 && !offloads && scenario.grad_dtype != scenario.compute_dtype())
     settings.warn("in stage 2 DeepSpeed accumulates gradients in the model's type, whatever grad_dtype says");
   // accelerate/utils/deepspeed.py, map_pytorch_optim_to_deepspeed.
-  if (offloads && (scenario.optimizer == OptimizerKind::sgd || scenario.optimizer == OptimizerKind::adamw_8bit)) {
+  if (offloads && !spec_of(scenario.optimizer).has_cpu_kernel) {
     settings.leave_out({"accelerate's swap of this optimizer for DeepSpeed's CPU Adam", MemoryEffect::more,
                         "of the optimizer as given; adamw_fused gives CPU Adam's"});
   }
@@ -54,11 +55,11 @@ void report_replacements(const Scenario& scenario, Settings& settings) {
     settings.warn(fmt::format("seq_len {} is beyond the {} positions that the model was made for", scenario.seq_len,
                               model.max_positions));
   }
-  if (scenario.framework == Framework::ddp && scenario.grad_dtype != scenario.compute_dtype())
+  if (scenario.spec().sharding == Sharding::none && scenario.grad_dtype != scenario.compute_dtype())
     settings.warn("under DDP a gradient has the type of its weight, whatever grad_dtype says");
   if (scenario.runtime == Runtime::native) return;
   report_kernels(scenario, settings);
-  if (scenario.framework == Framework::deepspeed) report_deepspeed(scenario, settings);
+  if (scenario.spec().has_zero_config()) report_deepspeed(scenario, settings);
   // Integer weights are buffers to PyTorch, or cannot be flattened with the others.
   const std::string method = shown(value_at(model.config, "quantization_config.quant_method"));
   if (scenario.base_bits < 16 && scenario.zero_stage == 3 && (method == "awq" || method == "gptq"))

@@ -10,6 +10,7 @@
 
 #include "machine/machine.hpp"
 #include "model/scenario_names.hpp"
+#include "model/specs/sharding.hpp"
 #include "report/text/format.hpp"
 #include "report/text/table.hpp"
 #include "simulator/fullness.hpp"
@@ -113,20 +114,6 @@ std::string nodes_remark(const Scenario& scenario) {
   if (scenario.nodes() == 1) return "";
   return fmt::format(" ({} nodes of {}, {} Gbit/s each)", format_count(scenario.nodes()), scenario.gpus_per_node,
                      format_count(std::llround(scenario.machine->network.node_gbps)));
-}
-
-std::string strategy_name(const Scenario& scenario) {
-  switch (scenario.framework) {
-    case Framework::deepspeed:
-      return fmt::format("DeepSpeed ZeRO-{}", scenario.zero_stage);
-    case Framework::megatron:
-      return scenario.zero_stage == 0 ? "Megatron" : "Megatron with the distributed optimizer";
-    case Framework::ddp:
-      return "DDP";
-    default:
-      return fmt::format("FSDP{}{}", scenario.framework == Framework::fsdp1 ? 1 : 2,
-                         scenario.zero_stage == 2 ? " keeping parameters" : "");
-  }
 }
 
 /// Two tables with the rows of each side by side, or one under the other on a narrow screen.
@@ -239,7 +226,7 @@ std::string time_lines(const Simulation& simulation, const Style& style) {
 }  // namespace
 
 std::string describe_job(const Scenario& scenario) {
-  std::vector<std::string> parts{strategy_name(scenario)};
+  std::vector<std::string> parts{sharding_name(scenario)};
   for (const auto& [name, size] :
        {std::pair("tp", scenario.tp), std::pair("pp", scenario.pp), std::pair("vpp", scenario.vpp),
         std::pair("cp", scenario.cp), std::pair("ep", scenario.ep)}) {

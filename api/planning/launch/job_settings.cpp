@@ -153,7 +153,7 @@ bool reads(Reader reader, const ResolvedScenario& job, std::string_view key) {
     case axolotl:
       return job.tool == kAxolotl;
     case fsdp:
-      return job.scenario.is_fsdp();
+      return job.scenario.spec().wraps_modules();
     case trainer:
       return framework != Framework::megatron;
     case anyone:

@@ -15,7 +15,7 @@ Count shard_ranks(const Scenario& job) { return job.shard_group > 0 ? job.shard_
 /// DeepSpeed's pipeline engine has no backward() or step(). Under FSDP accelerate knows no pipeline, experts or
 /// Ulysses, wants ranks to shard over beside tp, and takes a node as FSDP1's hybrid group.
 bool trainer_can_run(const Scenario& job) {
-  if (!job.is_fsdp()) return job.pp == 1;
+  if (!job.spec().wraps_modules()) return job.pp == 1;
   const bool ring_over_sdpa = job.cp_kind == ContextParallelKind::ring && job.attention == AttentionKind::sdpa;
   const bool hybrid = shard_ranks(job) < job.dp() * job.cp;
   if (job.framework == Framework::fsdp1 && hybrid && job.shard_group != job.gpus_per_node) return false;
@@ -43,7 +43,7 @@ void add_own_loop(const Scenario& job, ScriptLines& duties) {
   duties.add("run a loop of its own, since the transformers Trainer cannot run this layout");
   duties.add(fmt::format("take {} sequences a step: {} micro-batches of {} on each of {} data-parallel ranks",
                          job.global_batch(), job.grad_accum, job.micro_batch, job.dp()));
-  if (job.is_fsdp()) {
+  if (job.spec().wraps_modules()) {
     add_own_fsdp(job, duties);
   } else {
     duties.add(
@@ -62,8 +62,9 @@ void add_tool_keys(const ResolvedScenario& resolved, ScriptLines& duties) {
   duties.add_if(job.framework == Framework::deepspeed, "be given this folder's ds_config.json as deepspeed");
   for (const char* key : {"seq_len", "micro_batch", "grad_accum", "recompute", "kernels", "optimizer"})
     duties.add("be given " + where_to_set(resolved, key));
-  duties.add_if(job.is_fsdp(), "have no FSDP settings in its file that differ from this folder's accelerate.yaml");
-  duties.add_if(job.is_fsdp() && job.grad_accum > 1, "be given " + where_to_set(resolved, "no_sync"));
+  duties.add_if(job.spec().wraps_modules(),
+                "have no FSDP settings in its file that differ from this folder's accelerate.yaml");
+  duties.add_if(job.spec().wraps_modules() && job.grad_accum > 1, "be given " + where_to_set(resolved, "no_sync"));
 }
 
 void add_loading(const Scenario& job, ScriptLines& duties) {
@@ -86,7 +87,7 @@ void add_trainer_habits(const Scenario& job, ScriptLines& duties) {
   duties.add_if(job.zero_init, "make its TrainingArguments before it loads the model, which is then built sharded");
   duties.add_if(!job.zero_init && job.framework == Framework::deepspeed && job.zero_stage == 3,
                 "load the model before it makes its TrainingArguments, so that it is built whole");
-  duties.add_if(job.is_fsdp() && job.tp > 1,
+  duties.add_if(job.spec().wraps_modules() && job.tp > 1,
                 fmt::format("load the model with distributed_config=DistributedConfig(tp_size={}, fsdp_size={})",
                             job.tp, job.dp() * job.cp));
   duties.add_if(job.optimizer == OptimizerKind::adamw_loop, "make AdamW with foreach=False");
@@ -124,8 +125,9 @@ void add_transformers_model(const Scenario& job, ScriptLines& duties) {
   duties.add_if(job.loss != LossKind::hf, fmt::format("compute the loss as {}", name_of(job.loss)));
   duties.add_if(job.recompute == Recompute::selective, "checkpoint the core of attention");
   duties.add_if(job.precision == Precision::fp8, "run the matrix products in fp8");
-  duties.add_if(job.is_fsdp() && job.grad_dtype != job.compute_dtype(), "give FSDP reduce_dtype=torch.float32");
-  duties.add_if(job.is_fsdp() && job.offload_param != Offload::none && !job.pin_memory,
+  duties.add_if(job.spec().wraps_modules() && job.grad_dtype != job.compute_dtype(),
+                "give FSDP reduce_dtype=torch.float32");
+  duties.add_if(job.spec().wraps_modules() && job.offload_param != Offload::none && !job.pin_memory,
                 "leave the offloaded shards in pageable memory");
   // A DeepSpeed config's own optimizer gets one group, and the Trainer's two.
   const bool single = job.param_groups == ParamGroups::single;
@@ -150,20 +152,20 @@ void add_megatron_model(const Scenario& job, ScriptLines& duties) {
 
 }  // namespace
 
-TrainingLoop training_loop_of(const ResolvedScenario& job) {
-  if (job.scenario.framework == Framework::megatron) return TrainingLoop::megatron;
-  if (!trainer_can_run(job.scenario)) return TrainingLoop::own;
-  return job.tool == kLlamaFactory || job.tool == kAxolotl ? TrainingLoop::tool_file : TrainingLoop::trainer;
+ScriptKind script_kind_of(const ResolvedScenario& job) {
+  if (job.scenario.framework == Framework::megatron) return ScriptKind::megatron;
+  if (!trainer_can_run(job.scenario)) return ScriptKind::own;
+  return job.tool == kLlamaFactory || job.tool == kAxolotl ? ScriptKind::tool_file : ScriptKind::trainer;
 }
 
 ScriptLines duties_of_script(const ResolvedScenario& resolved) {
   const Scenario& job = resolved.scenario;
-  const TrainingLoop loop = training_loop_of(resolved);
+  const ScriptKind loop = script_kind_of(resolved);
   ScriptLines duties;
-  if (loop == TrainingLoop::own) add_own_loop(job, duties);
-  if (loop == TrainingLoop::tool_file) add_tool_keys(resolved, duties);
-  (loop == TrainingLoop::megatron ? add_megatron_model : add_transformers_model)(job, duties);
-  if (loop == TrainingLoop::trainer) add_trainer_habits(job, duties);
+  if (loop == ScriptKind::own) add_own_loop(job, duties);
+  if (loop == ScriptKind::tool_file) add_tool_keys(resolved, duties);
+  (loop == ScriptKind::megatron ? add_megatron_model : add_transformers_model)(job, duties);
+  if (loop == ScriptKind::trainer) add_trainer_habits(job, duties);
   duties.add_if(job.runtime == Runtime::native,
                 "be `rankcast run`: the figures are those of rankcast's own executor, not of PyTorch");
   duties.add_if(job.precision == Precision::bf16_pure, "keep the weights and the optimizer's states in bf16");

@@ -9,14 +9,14 @@
 namespace rankcast {
 
 /// What the launched script is taken to be built on, and so which arguments it gets.
-enum class TrainingLoop : std::uint8_t {
+enum class ScriptKind : std::uint8_t {
   trainer,    // the transformers Trainer or TRL, which take arguments
   tool_file,  // LLaMA-Factory or axolotl, which read a file of their own
   megatron,
   own,  // the Trainer cannot run the layout
 };
 
-TrainingLoop training_loop_of(const ResolvedScenario& job);
+ScriptKind script_kind_of(const ResolvedScenario& job);
 
 /// Each completes "The training script must".
 ScriptLines duties_of_script(const ResolvedScenario& job);

@@ -37,7 +37,7 @@ ScriptLines trainer_arguments(const Scenario& job) {
   words.set("--per_device_train_batch_size", job.micro_batch);
   words.set("--gradient_accumulation_steps", job.grad_accum);
   words.set("--gradient_checkpointing", job.recompute == Recompute::full);
-  words.add_if(job.is_fsdp() && job.grad_accum > 1 && !job.no_sync,
+  words.add_if(job.spec().wraps_modules() && job.grad_accum > 1 && !job.no_sync,
                R"(--accelerator_config '{"gradient_accumulation_kwargs": {"sync_each_batch": true}}')");
   words.add_if(mixes_precision(job), fmt::format("--{} true", name_of(job.compute_dtype())));
   words.set("--max_grad_norm", job.grad_clip);
@@ -129,11 +129,11 @@ ScriptLines megatron_arguments(const Scenario& job) {
   return words;
 }
 
-ScriptLines script_arguments(const Scenario& job, TrainingLoop loop) {
-  if (loop == TrainingLoop::megatron) return megatron_arguments(job);
-  if (loop == TrainingLoop::trainer) return trainer_arguments(job);
+ScriptLines script_arguments(const Scenario& job, ScriptKind loop) {
+  if (loop == ScriptKind::megatron) return megatron_arguments(job);
+  if (loop == ScriptKind::trainer) return trainer_arguments(job);
   ScriptLines words;
-  words.add_if(loop == TrainingLoop::own && job.framework == Framework::deepspeed, kConfigArgument);
+  words.add_if(loop == ScriptKind::own && job.framework == Framework::deepspeed, kConfigArgument);
   return words;
 }
 
@@ -209,14 +209,14 @@ std::string fsdp_block(const Scenario& job) {
 }  // namespace
 
 bool launches_by_accelerate(const ResolvedScenario& job) {
-  return (job.scenario.is_fsdp() || job.scenario.framework == Framework::ddp) &&
-         training_loop_of(job) != TrainingLoop::own;
+  return (job.scenario.spec().wraps_modules() || job.scenario.framework == Framework::ddp) &&
+         script_kind_of(job) != ScriptKind::own;
 }
 
 std::string launch_script(const ResolvedScenario& resolved) {
   const Scenario& scenario = resolved.scenario;
-  const TrainingLoop loop = training_loop_of(resolved);
-  const bool megatron = loop == TrainingLoop::megatron;
+  const ScriptKind loop = script_kind_of(resolved);
+  const bool megatron = loop == ScriptKind::megatron;
   const Count nodes = node_count(scenario);
   return fmt::format(
       "#!/bin/sh\n# Written by rankcast; format: 1\n#\n#   {}sh launch.sh {} ITS_OWN_ARGUMENTS...\n#\n{}"

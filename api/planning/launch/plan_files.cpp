@@ -90,7 +90,7 @@ std::vector<FolderFile> plan_files(const ResolvedScenario& job) {
                       .remedy = "Give a folder on the drives with --nvme-path"});
   }
   std::vector<FolderFile> files{{"scenario.json", as_file_text(to_value(scenario))}, {"launch.sh", launch_script(job)}};
-  if (scenario.framework == Framework::deepspeed) {
+  if (scenario.spec().has_zero_config()) {
     files.push_back({"ds_config.json", as_file_text(launch_config(scenario))});
     if (scenario.deepspeed.written.is_object()) files.back().permissions = scenario.deepspeed.permissions;
   }

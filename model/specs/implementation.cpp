@@ -1,0 +1,56 @@
+#include "model/specs/implementation.hpp"
+
+#include "model/specs/sharding.hpp"
+
+namespace rankcast {
+namespace {
+
+/// transformers 5: the modeling files, and integrations/tensor_parallel.py.
+Implementation transformers_5(const Scenario& job) {
+  return {.liger = job.kernels == Kernels::fused,
+          // deepspeed/runtime/zero/linear.py, LinearFunctionForZeroStage3.
+          .custom_linear = sharding_policy(job).kind == PolicyKind::zero3};
+}
+
+/// Megatron-Core: tensor_parallel/layers.py, transformer/, and pipeline_parallel/p2p_communication.py.
+Implementation megatron_core(const Scenario& job) {
+  return {.transformer_engine = job.transformer_engine,
+          .fuses_dropout_add = job.kernels != Kernels::eager,
+          .fuses_projections = true,
+          .defers_bias = true,
+          .placeholder_gradients = true,
+          .region_entry = job.lora_rank == 0 ? RegionEntry::in_matmul : RegionEntry::each_layer,
+          .broadcasts_positions = false,
+          .batch_first = false,
+          .masks_windows = false,
+          .own_dispatcher = true,
+          .widens_router = false,
+          .weighs_in_experts = true,
+          .reruns_whole_region = true,
+          .host_awaits_stage = true};
+}
+
+constexpr Implementation kExecutor{.native = true, .broadcasts_positions = false, .masks_windows = false};
+
+}  // namespace
+
+Implementation implementation_of(const Scenario& job) {
+  const FrameworkSpec& spec = job.spec();
+  Implementation code = kExecutor;
+  if (job.runtime == Runtime::torch) code = spec.runs_transformers() ? transformers_5(job) : megatron_core(job);
+  code.fused = job.kernels != Kernels::eager;
+  code.compiled = job.kernels == Kernels::compiled;
+  code.fuses_dropout_add |= code.compiled;
+
+  // What the framework does to any model's layers, and so to the executor's too.
+  code.main_gradients = sharding_policy(job).permanent_gradients;
+  if (!spec.runs_transformers()) code.vocabulary_multiple = 128;  // --make-vocab-size-divisible-by
+  if (spec.has_zero_config()) {
+    // deepspeed/module_inject/auto_tp.py wraps each linear layer, and leaves the embedding and the head whole.
+    code.region_entry = RegionEntry::each_layer;
+    code.splits_vocabulary = job.sequence_parallel || job.loss == LossKind::vocab_parallel;
+  }
+  return code;
+}
+
+}  // namespace rankcast

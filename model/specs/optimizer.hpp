@@ -1,0 +1,37 @@
+// An optimizer as plain data. Lowering, the search's bounds and the size of a checkpoint all take its bytes from here.
+#pragma once
+
+#include <cstdint>
+
+#include "base/choices.hpp"
+#include "base/dtype.hpp"
+
+namespace rankcast {
+
+enum class UpdateKernels : std::uint8_t {
+  fused,    // one pass, with no temporaries
+  foreach,  // a pass over all tensors for each operation
+  loop,     // the same operations, tensor by tensor
+};
+
+struct OptimizerSpec {
+  int moments = 2;
+  Count quantisation_block = 0;  // if set, a moment is a byte a value and an fp32 scale for each block
+  UpdateKernels kernels = UpdateKernels::fused;
+  bool adamw = false;           // plain AdamW, whatever its kernels
+  bool has_cpu_kernel = false;  // in DeepSpeed, for offload
+};
+
+const OptimizerSpec& spec_of(OptimizerKind optimizer);
+
+struct MomentShape {
+  DType dtype;
+  Count elements;
+};
+
+/// One of the moments of `parameters` values, where unquantised ones have `dtype`.
+MomentShape moment_shape(const OptimizerSpec& optimizer, Count parameters, DType dtype);
+/// Of all moments.
+Bytes moment_bytes(const OptimizerSpec& optimizer, Count parameters, DType dtype);
+
+}  // namespace rankcast
