@@ -20,6 +20,6 @@ enum class Activation : std::uint8_t {
   clamped_silu,  // gpt-oss
 };
 
-enum class OptimizerKind : std::uint8_t { adamw_fused, adamw_foreach, adamw_loop, adamw_8bit, lion, sgd };
+enum class OptimizerKind : std::uint8_t { adamw_fused, adamw_foreach, adamw_loop, adamw_8bit, lion, sgd, muon };
 
 }  // namespace rankcast

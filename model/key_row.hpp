@@ -24,6 +24,7 @@ class Row {
     return with(&ScenarioKey::maximum, maximum);
   }
   Row& among(std::vector<std::string_view> choices) { return with(&ScenarioKey::choices, std::move(choices)); }
+  Row& as(KeyKind kind) { return with(&ScenarioKey::kind, kind); }
   Row& loads() { return with(&ScenarioKey::loads, true); }
   Row& only(decltype(ScenarioKey::applies) applies) { return with(&ScenarioKey::applies, applies); }
   Row& reads(decltype(ScenarioKey::read) read) { return with(&ScenarioKey::read, read); }
@@ -44,7 +45,12 @@ class Row {
 using Names = std::vector<std::string>;
 
 template <class Field>
+concept NamedSet = std::is_same_v<Field, EnumSet<typename Field::Member>>;
+
+/// A member of type Value takes its kind from Row::as().
+template <class Field>
 constexpr KeyKind kind_of() {
+  if (NamedSet<Field>) return KeyKind::subset;
   if (NamedEnum<Field>) return KeyKind::choice;
   if (std::is_same_v<Field, bool>) return KeyKind::flag;
   if (std::is_integral_v<Field>) return KeyKind::count;
@@ -56,6 +62,11 @@ template <class Field>
 void assign(const Value& checked, Field& field) {
   if constexpr (NamedEnum<Field>) {
     field = enum_named<Field>(checked.as_text()).value();
+  } else if constexpr (NamedSet<Field>) {
+    field = {};
+    for (const Value& name : checked.items()) field.insert(enum_named<typename Field::Member>(name.as_text()).value());
+  } else if constexpr (std::is_same_v<Field, Value>) {
+    field = checked;
   } else if constexpr (std::is_same_v<Field, bool>) {
     field = checked.as_bool();
   } else if constexpr (std::is_integral_v<Field>) {
@@ -75,6 +86,12 @@ template <class Field>
 Value value_of(const Field& field) {
   if constexpr (NamedEnum<Field>) {
     return name_of(field);
+  } else if constexpr (NamedSet<Field>) {
+    Value names = Value::list({});
+    for (const auto& [member, name] : names_of(typename Field::Member{})) {
+      if (field.contains(member)) names.push_back(name);
+    }
+    return names;
   } else if constexpr (std::is_same_v<Field, std::optional<double>>) {
     return field ? Value(*field) : Value();
   } else if constexpr (std::is_same_v<Field, Names>) {
@@ -90,6 +107,7 @@ Row member(std::string_view name, std::string_view group, std::string_view defau
   using Field = std::remove_cvref_t<decltype((std::declval<Scenario&>().*....*path))>;
   Row row(name, kind_of<Field>(), group, default_text, help);
   if constexpr (NamedEnum<Field>) row.among(all_names<Field>());
+  if constexpr (NamedSet<Field>) row.among(all_names<typename Field::Member>());
   return row.assigns([](Scenario& job, const Value& checked) { assign(checked, (job.*....*path)); })
       .reads([](const Scenario& job) { return value_of((job.*....*path)); });
 }

@@ -24,14 +24,14 @@ class KeyChecker {
   [[nodiscard]] Value checked() const {
     switch (key_.kind) {
       case KeyKind::count:
-        return count();
+        return count(given_);
       case KeyKind::real:
         return real(given_);
       case KeyKind::flag:
         if (const auto flag = to_flag(given_)) return *flag;
         fail("is neither true nor false", "Give one of the two");
       case KeyKind::choice:
-        return choice();
+        return choice(given_);
       case KeyKind::path:
         if (given_.is_text()) return given_;
         fail("is not a path", "Give it as text");
@@ -39,6 +39,10 @@ class KeyChecker {
         return document();
       case KeyKind::names:
         return names();
+      case KeyKind::subset:
+        return subset();
+      case KeyKind::counts:
+        return counts();
       case KeyKind::reals:
         return reals();
     }
@@ -53,11 +57,11 @@ class KeyChecker {
 
   [[nodiscard]] bool in_range(double number) const { return number >= key_.minimum && number <= key_.maximum; }
 
-  [[nodiscard]] Value count() const {
+  [[nodiscard]] Value count(const Value& value) const {
     // Sizes of tensors are round in decimal, and lengths, batches and ranks in binary.
-    const auto whole = to_count(given_, key_.name == "moe.max_group_size" ? Multiples::decimal : Multiples::binary);
+    const auto whole = to_count(value, key_.name == "moe.max_group_size" ? Multiples::decimal : Multiples::binary);
     if (whole && in_range(static_cast<double>(*whole))) return *whole;
-    fail(whole || to_number(given_).value_or(0) > key_.maximum ? "is out of range" : "is not a whole number",
+    fail(whole || to_number(value).value_or(0) > key_.maximum ? "is out of range" : "is not a whole number",
          fmt::format("Give a whole number from {:.0f} to {:.0f}", key_.minimum, key_.maximum));
   }
 
@@ -68,8 +72,8 @@ class KeyChecker {
          fmt::format("Give a number from {} to {}", key_.minimum, key_.maximum));
   }
 
-  [[nodiscard]] Value choice() const {
-    const std::string typed(trimmed(shown(given_)));
+  [[nodiscard]] Value choice(const Value& value) const {
+    const std::string typed(trimmed(shown(value)));
     for (const std::string_view name : key_.choices) {
       if (same_name(name, typed)) return name;
     }
@@ -104,6 +108,22 @@ class KeyChecker {
       if (list.items().size() == 1 && same_name(name, list.items()[0].as_text())) return name;
     }
     return list;
+  }
+
+  [[nodiscard]] Value subset() const {
+    Value chosen = Value::list({});
+    if (given_ == false || (given_.is_text() && same_name("none", trimmed(given_.as_text())))) return chosen;
+    const Value list = items();
+    for (const Value& name : list.items()) chosen.push_back(choice(name));
+    return chosen;
+  }
+
+  [[nodiscard]] Value counts() const {
+    if (given_.is_text() && given_.as_text().find_first_not_of("0123456789[], ") != std::string::npos) return given_;
+    const Value list = given_.is_list() || given_.is_text() ? items() : Value::list({given_});
+    Value numbers = Value::list({});
+    for (const Value& number : list.items()) numbers.push_back(count(number));
+    return numbers;
   }
 
   [[nodiscard]] Value reals() const {

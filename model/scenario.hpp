@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/dtype.hpp"
+#include "base/enum_set.hpp"
 #include "base/units.hpp"
 #include "model/architecture.hpp"
 #include "model/deepspeed_config.hpp"
@@ -23,10 +24,16 @@ enum class FsdpWrap : std::uint8_t { layer, none };
 enum class Precision : std::uint8_t { bf16, fp16, fp32, bf16_pure, fp8 };
 enum class Kernels : std::uint8_t { eager, fused, compiled };
 enum class LossKind : std::uint8_t { hf, fused_ce, fused_linear_ce, vocab_parallel };
-enum class Recompute : std::uint8_t { none, selective, full };
+enum class Recompute : std::uint8_t { none, selective, full, per_op };
 enum class ParamGroups : std::uint8_t { single, decay };
 enum class ExpertsKind : std::uint8_t { grouped, loop };
 enum class Objective : std::uint8_t { lm, dpo };
+enum class Schedule : std::uint8_t { one_f_one_b, zero_bubble, zbv, dualpipe, dualpipev };
+enum class Dispatcher : std::uint8_t { alltoall, allgather, deepep, hybridep };
+enum class Fp8Recipe : std::uint8_t { delayed, current, blockwise, mxfp8 };
+enum class MixerKernels : std::uint8_t { fused, torch };
+enum class RecomputedModule : std::uint8_t { core_attn, layernorm, mla_up_proj, moe_act, mlp, shared_experts, moe };
+enum class GraphScope : std::uint8_t { attn, mlp, moe_router, moe_preprocess, moe, full_iteration };
 
 struct MoeSettings {
   std::optional<double> capacity_factor;  // set: every expert is padded to capacity
@@ -71,17 +78,29 @@ struct Scenario {
   Count vpp = 1;
   Count cp = 1;
   Count ep = 1;
+  Count expert_tp = 1;
   bool sequence_parallel = false;
   ContextParallelKind cp_kind = ContextParallelKind::ring;
   bool overlap_comm = false;
+  bool tp_overlap = false;
+  Schedule schedule = Schedule::one_f_one_b;
+  Value pipeline_layout;  // null, a list of layer counts, or Megatron's string
 
   Precision precision = Precision::bf16;
   DType grad_dtype = DType::bf16;
+  DType moment_dtype = DType::fp32;
+  Fp8Recipe fp8_recipe = Fp8Recipe::delayed;
+  bool fp8_params = false;
+  bool tf32 = false;
   AttentionKind attention = AttentionKind::sdpa;
   Kernels kernels = Kernels::eager;
+  MixerKernels mixer_kernels = MixerKernels::fused;
+  EnumSet<GraphScope> cuda_graphs;
   bool transformer_engine = false;  // under Megatron
   LossKind loss = LossKind::hf;
   Recompute recompute = Recompute::none;
+  EnumSet<RecomputedModule> recompute_modules;
+  Count recompute_layers = 0;  // of each virtual stage; 0: all
   bool reentrant_checkpoint = false;
   bool activation_offload = false;
   bool tiled_mlp = false;
@@ -95,8 +114,18 @@ struct Scenario {
   double grad_clip = 1.0;  // 0: none
 
   ExpertsKind experts = ExpertsKind::grouped;
+  Dispatcher dispatcher = Dispatcher::alltoall;
+  DType dispatch_dtype = DType::bf16;
+  bool a2a_overlap = false;
+  bool shared_expert_overlap = false;
+  Value routing = "even";  // or "learned", or the token counts of a file
   double routing_skew = 1.0;
   MoeSettings moe;
+
+  Count mtp_layers = 0;
+  Count images = 0;
+  Count image_patches = 0;
+  bool freeze_vision = false;
 
   Count lora_rank = 0;
   std::vector<std::string> lora_targets{"all"};

@@ -14,9 +14,12 @@ constexpr double kMostGpus = 1 << 20;
 constexpr double kLongestSequence = 1 << 24;
 constexpr double kLargestBatch = 1 << 16;
 constexpr double kMostExperts = 4096;
+constexpr double kMostLayers = 4096;
 
 bool under_fsdp(const Scenario& job) { return job.spec().wraps_modules(); }
 bool under_megatron(const Scenario& job) { return !job.spec().runs_transformers(); }
+bool in_fp8(const Scenario& job) { return job.precision == Precision::fp8; }
+bool routes_tokens(const Scenario& job) { return has_experts(*job.model); }
 bool has_deepspeed_experts(const Scenario& job) { return job.moe.num_experts > 0; }
 
 /// Nodes that only follow from gpus stay open, so that gpus can be changed alone.
@@ -37,7 +40,7 @@ std::vector<ScenarioKey> declare_keys() {
   using namespace key_row;
   constexpr std::string_view kJob = "Job", kBatch = "Batch", kSharding = "Sharding and offload",
                              kLayout = "Parallelism", kMath = "Precision and kernels", kUpdate = "Optimizer",
-                             kExperts = "Experts", kTuning = "Fine-tuning";
+                             kExperts = "Experts", kModel = "Heads and images", kTuning = "Fine-tuning";
   // clang-format off
   return {
     Row("model", KeyKind::document, kJob, "", "A preset, a config.json or its folder, the id of a model in the Hugging Face cache, or that JSON").loads(),
@@ -71,17 +74,29 @@ std::vector<ScenarioKey> declare_keys() {
     member<&Scenario::vpp>("vpp", kLayout, "1", "Interleaved chunks of layers on each stage").between(1, kMostGpus),
     member<&Scenario::cp>("cp", kLayout, "1", "Context parallelism").between(1, kMostGpus),
     member<&Scenario::ep>("ep", kLayout, "1", "Expert parallelism, among the data-parallel ranks; AutoEP under DeepSpeed").between(1, kMostExperts),
+    member<&Scenario::expert_tp>("expert_tp", kLayout, "tp", "Tensor parallelism of routed experts; their groups fold over all ranks of a stage").between(1, kMostGpus).only(routes_tokens),
     member<&Scenario::sequence_parallel>("sequence_parallel", kLayout, "false", "Split norms and residuals over the tensor-parallel ranks"),
     member<&Scenario::cp_kind>("cp_kind", kLayout, "ring; ulysses for DeepSpeed and FSDP1", "How context parallelism exchanges attention's inputs"),
     member<&Scenario::overlap_comm>("overlap_comm", kLayout, "the framework's", "Reduce gradients while the backward pass goes on"),
+    member<&Scenario::tp_overlap>("tp_overlap", kLayout, "false", "Overlap the collectives of sequence parallelism with the matmuls beside them"),
+    member<&Scenario::schedule>("schedule", kLayout, "1f1b", "The pipeline's schedule; 1f1b is interleaved where vpp is above 1"),
+    member<&Scenario::pipeline_layout>("pipeline_layout", kLayout, "even", "Decoder layers in each virtual stage, first to last, or Megatron's string").as(KeyKind::counts).between(0, kMostLayers),
 
     member<&Scenario::precision>("precision", kMath, "bf16; fp16 on a GPU without it", "bf16, fp16 and fp8 keep fp32 weights and moments for the optimizer; bf16_pure does not"),
     member<&Scenario::grad_dtype>("grad_dtype", kMath, "follows precision; fp32 for Megatron in bf16", "The type in which gradients accumulate").among({"fp32", "bf16", "fp16"}),
+    member<&Scenario::moment_dtype>("moment_dtype", kMath, "fp32", "The type of the optimizer's moments, where the weights have an fp32 master").among({"fp32", "bf16"}),
+    member<&Scenario::fp8_recipe>("fp8_recipe", kMath, "delayed", "How fp8 tensors are scaled").only(in_fp8),
+    member<&Scenario::fp8_params>("fp8_params", kMath, "false", "Keep and gather the weights in fp8, without a 16-bit copy").only(in_fp8),
+    member<&Scenario::tf32>("tf32", kMath, "false", "Run fp32 matmuls on tensor cores"),
     member<&Scenario::attention>("attention", kMath, "sdpa", "The attention kernel; flash is FlashAttention 2"),
     member<&Scenario::kernels>("kernels", kMath, "eager; fused for Megatron and the native runtime", "transformers' separate operations, fused ones (Liger, Transformer Engine), or torch.compile"),
+    member<&Scenario::mixer_kernels>("mixer_kernels", kMath, "fused", "For Mamba and linear attention: mamba-ssm's and flash-linear-attention's kernels, or transformers' fallback"),
+    member<&Scenario::cuda_graphs>("cuda_graphs", kMath, "none", "The parts of a layer that are replayed as CUDA graphs, by Megatron's names"),
     member<&Scenario::transformer_engine>("transformer_engine", kMath, "true with fused kernels, unless attention is fused_softmax", "Under Megatron, build the layers from Transformer Engine's").only(under_megatron),
     member<&Scenario::loss>("loss", kMath, "hf; vocab_parallel for Megatron", "hf casts the logits to fp32; fused_linear_ce never holds them whole"),
-    member<&Scenario::recompute>("recompute", kMath, "none", "Activation checkpointing: of attention's core, or of whole layers"),
+    member<&Scenario::recompute>("recompute", kMath, "none", "Gradient checkpointing: of attention's core, of whole layers, or per_op as in torchtitan"),
+    member<&Scenario::recompute_modules>("recompute_modules", kMath, "none", "The parts of every layer that are recomputed, by Megatron's names"),
+    member<&Scenario::recompute_layers>("recompute_layers", kMath, "0", "How many layers of each virtual stage full recomputation applies to; 0 is all").between(0, kMostLayers),
     member<&Scenario::reentrant_checkpoint>("reentrant_checkpoint", kMath, "false; true with fused_softmax or param_groups single", "Recompute as Megatron-DeepSpeed does, which frees what the auxiliary loss of DeepSpeed MoE layers would keep").only(has_deepspeed_experts),
     member<&Scenario::activation_offload>("activation_offload", kMath, "false", "Keep saved activations in host memory"),
     member<&Scenario::tiled_mlp>("tiled_mlp", kMath, "false", "Run each MLP on tiles of the sequence"),
@@ -93,7 +108,12 @@ std::vector<ScenarioKey> declare_keys() {
     member<&Scenario::weight_decay>("weight_decay", kUpdate, "0", "Decoupled weight decay").between(0, 100),
     member<&Scenario::grad_clip>("grad_clip", kUpdate, "1", "The largest norm of the gradients; 0 is no clipping").between(0, 1e30),
 
-    member<&Scenario::experts>("experts", kExperts, "grouped", "One grouped matrix product for all experts, or a loop over them"),
+    member<&Scenario::experts>("experts", kExperts, "grouped", "One grouped matmul for all experts, or a loop over them"),
+    member<&Scenario::dispatcher>("dispatcher", kExperts, "alltoall", "How tokens travel to their experts"),
+    member<&Scenario::dispatch_dtype>("dispatch_dtype", kExperts, "bf16", "The type in which they travel there; they return in 16 bits").among({"bf16", "fp8"}),
+    member<&Scenario::a2a_overlap>("a2a_overlap", kExperts, "false", "Overlap one micro-batch's token exchange with another's compute"),
+    member<&Scenario::shared_expert_overlap>("shared_expert_overlap", kExperts, "false", "Run the shared experts while tokens travel"),
+    member<&Scenario::routing>("routing", kExperts, "even", "even; learned, a real router's spread; or a file of token counts by layer and expert").as(KeyKind::document).loads(),
     member<&Scenario::routing_skew>("routing_skew", kExperts, "1", "The busiest expert's load over the mean; 1 is even").between(1, kMostExperts),
     member<&Scenario::moe, &MoeSettings::capacity_factor>("moe.capacity_factor", kExperts, "none; 1 in DeepSpeed MoE layers", "Pad every expert to this many times the mean load").between(0.01, kMostExperts),
     member<&Scenario::moe, &MoeSettings::min_capacity>("moe.min_capacity", kExperts, "4", "The least capacity of an expert, in tokens").between(0, kLongestSequence),
@@ -103,6 +123,11 @@ std::vector<ScenarioKey> declare_keys() {
     member<&Scenario::moe, &MoeSettings::top_k>("moe.top_k", kExperts, "1", "Experts for each token in those layers").between(1, kMostExperts).loads(),
     member<&Scenario::moe, &MoeSettings::every>("moe.every", kExperts, "1", "Turn only the last of every so many layers").between(1, kMostExperts).loads(),
     member<&Scenario::moe, &MoeSettings::residual>("moe.residual", kExperts, "false", "Keep the dense MLP beside the experts").loads(),
+
+    member<&Scenario::mtp_layers>("mtp_layers", kModel, "0", "Depths of multi-token prediction, each a layer and another pass of the head").between(0, 8).loads(),
+    member<&Scenario::images>("images", kModel, "0", "Images in a sequence, for a model with a vision tower").between(0, kLargestBatch),
+    member<&Scenario::image_patches>("image_patches", kModel, "the model's own size", "Patches in each image").between(0, kLongestSequence),
+    member<&Scenario::freeze_vision>("freeze_vision", kModel, "false", "Leave the vision tower untrained").loads(),
 
     member<&Scenario::lora_rank>("lora_rank", kTuning, "0", "The rank of LoRA adapters on a frozen model; 0 trains the whole model").between(0, 1 << 14).loads(),
     member<&Scenario::lora_targets>("lora_targets", kTuning, "all", "The linear layers that get adapters: all, attention, or module names").among({"all", "attention"}).loads(),

@@ -19,6 +19,8 @@ enum class KeyKind : std::uint8_t {
   path,      // text
   document,  // a name or a path, or an object inline
   names,     // one of `choices`, or a list of names, which text may separate by commas
+  subset,    // a list of any of `choices`, which text may separate by commas
+  counts,    // a list of whole numbers, which text may separate by commas; other text is left to the key's own reader
   reals,     // a list of numbers, which text may separate by commas
 };
 

@@ -64,7 +64,8 @@ constexpr auto names_of(LossKind) {
 
 constexpr auto names_of(Recompute) {
   using enum Recompute;
-  return std::to_array<Named<Recompute>>({{none, "none"}, {selective, "selective"}, {full, "full"}});
+  return std::to_array<Named<Recompute>>(
+      {{none, "none"}, {selective, "selective"}, {full, "full"}, {per_op, "per_op"}});
 }
 
 constexpr auto names_of(OptimizerKind) {
@@ -74,7 +75,8 @@ constexpr auto names_of(OptimizerKind) {
                                               {adamw_loop, "adamw_loop"},
                                               {adamw_8bit, "adamw_8bit"},
                                               {lion, "lion"},
-                                              {sgd, "sgd"}});
+                                              {sgd, "sgd"},
+                                              {muon, "muon"}});
 }
 
 constexpr auto names_of(ParamGroups) {
@@ -90,6 +92,53 @@ constexpr auto names_of(ExpertsKind) {
 constexpr auto names_of(Objective) {
   using enum Objective;
   return std::to_array<Named<Objective>>({{lm, "lm"}, {dpo, "dpo"}});
+}
+
+constexpr auto names_of(Schedule) {
+  using enum Schedule;
+  return std::to_array<Named<Schedule>>({{one_f_one_b, "1f1b"},
+                                         {zero_bubble, "zero_bubble"},
+                                         {zbv, "zbv"},
+                                         {dualpipe, "dualpipe"},
+                                         {dualpipev, "dualpipev"}});
+}
+
+constexpr auto names_of(Dispatcher) {
+  using enum Dispatcher;
+  return std::to_array<Named<Dispatcher>>(
+      {{alltoall, "alltoall"}, {allgather, "allgather"}, {deepep, "deepep"}, {hybridep, "hybridep"}});
+}
+
+constexpr auto names_of(Fp8Recipe) {
+  using enum Fp8Recipe;
+  return std::to_array<Named<Fp8Recipe>>(
+      {{delayed, "delayed"}, {current, "current"}, {blockwise, "blockwise"}, {mxfp8, "mxfp8"}});
+}
+
+constexpr auto names_of(MixerKernels) {
+  using enum MixerKernels;
+  return std::to_array<Named<MixerKernels>>({{fused, "fused"}, {torch, "torch"}});
+}
+
+constexpr auto names_of(RecomputedModule) {
+  using enum RecomputedModule;
+  return std::to_array<Named<RecomputedModule>>({{core_attn, "core_attn"},
+                                                 {layernorm, "layernorm"},
+                                                 {mla_up_proj, "mla_up_proj"},
+                                                 {moe_act, "moe_act"},
+                                                 {mlp, "mlp"},
+                                                 {shared_experts, "shared_experts"},
+                                                 {moe, "moe"}});
+}
+
+constexpr auto names_of(GraphScope) {
+  using enum GraphScope;
+  return std::to_array<Named<GraphScope>>({{attn, "attn"},
+                                           {mlp, "mlp"},
+                                           {moe_router, "moe_router"},
+                                           {moe_preprocess, "moe_preprocess"},
+                                           {moe, "moe"},
+                                           {full_iteration, "full_iteration"}});
 }
 
 }  // namespace rankcast

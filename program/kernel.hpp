@@ -30,10 +30,11 @@ struct TensorSlice {
 
 namespace kernel {
 
-/// One of PyTorch's own operations, priced by the bytes of its operands and never executed.
+/// One of PyTorch's own operations, which is priced and never executed.
 struct Opaque {
   enum class Pattern : std::uint8_t { pointwise, reduction, softmax, indexed, sort };
   Pattern pattern = Pattern::pointwise;
+  double flops = 0;  // on tensor cores, as in a fused scan; the slower of these and the bytes sets its time
 };
 
 /// -> out

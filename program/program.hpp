@@ -14,10 +14,10 @@
 #include <vector>
 
 #include "base/dtype.hpp"
+#include "program/collective.hpp"
 #include "program/group.hpp"
 #include "program/ids.hpp"
 #include "program/kernel.hpp"
-#include "program/collective.hpp"
 
 namespace rankcast {
 

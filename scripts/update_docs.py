@@ -30,7 +30,8 @@ def hint(schema: dict[str, Any]) -> str:
     if "properties" in schema:
         return "Mapping[str, Any]"
     if "array" in schema["type"]:
-        return "str | Sequence[str]" if schema["items"]["type"] == "string" else "Sequence[float]"
+        lists = {"integer": "str | Sequence[int]", "number": "Sequence[float]", "string": "str | Sequence[str]"}
+        return next(name for kind, name in lists.items() if kind in schema["items"]["type"])
     hints = {"integer": "Count", "number": "float", "boolean": "bool", "object": "Document", "string": "Path"}
     return next(name for kind, name in hints.items() if kind in schema["type"])
 

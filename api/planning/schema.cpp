@@ -34,6 +34,9 @@ Value key_type_schema(const ScenarioKey& key) {
                           {"minimum", key.minimum},
                           {"maximum", key.maximum}});
   };
+  const auto list_of = [](const Value& items) {
+    return Value::object({{"type", Value::list({"string", "array", "null"})}, {"items", items}});
+  };
   switch (key.kind) {
     case KeyKind::count:
       return number("integer");
@@ -50,10 +53,14 @@ Value key_type_schema(const ScenarioKey& key) {
       return of_type(Value::list({"string", "null"}));
     case KeyKind::document:
       return of_type(Value::list({"string", "object", "null"}));
+    case KeyKind::subset:
+      return list_of(Value::object({{"type", "string"}, {"enum", Value::list_of(key.choices)}}));
     case KeyKind::names:
+      return list_of(of_type("string"));
+    case KeyKind::counts:
+      return list_of(number("integer"));
     case KeyKind::reals:
-      return Value::object({{"type", Value::list({"string", "array", "null"})},
-                            {"items", key.kind == KeyKind::names ? of_type("string") : number("number")}});
+      return list_of(number("number"));
   }
   return {};
 }

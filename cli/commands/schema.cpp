@@ -19,8 +19,10 @@ std::string markdown_values(const ScenarioKey& key) {
   if (key.kind == KeyKind::real || key.kind == KeyKind::reals)
     return fmt::format("{:g} to {:g}", key.minimum, key.maximum);
   if (key.kind == KeyKind::flag) return "`true`, `false`";
+  if (key.kind == KeyKind::counts) return "a list of counts, or text";
   if (key.choices.empty()) return key.kind == KeyKind::path ? "a path" : "text or an object";
-  return fmt::format("`{}`{}", joined({key.choices.begin(), key.choices.end()}, "`, `"),
+  return fmt::format("{}`{}`{}", key.kind == KeyKind::subset ? "any of " : "",
+                     joined({key.choices.begin(), key.choices.end()}, "`, `"),
                      key.kind == KeyKind::names ? ", or a list" : "");
 }
 

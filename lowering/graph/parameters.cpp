@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <utility>
 
-#include "model/specs/training_loop.hpp"
 #include "lowering/graph/shards.hpp"
+#include "model/specs/training_loop.hpp"
 
 namespace rankcast::graph {
 namespace {

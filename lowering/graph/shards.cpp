@@ -7,125 +7,124 @@
 namespace rankcast::graph {
 
 Sharder::Sharder(const Scenario& job, const Implementation& implementation, const RankLayout& rank_layout)
-: scenario(job), model(*job.model), code(implementation), layout(rank_layout) {
-    for (const Parameter& parameter : model.parameters) {
-      const Count whole = parameter.elements();
-      // Under sequence parallelism, what is not split sees only a part of the tokens.
-      shards.push_back({{whole, 0, whole, whole}, whole, parameter.shape.front(), false, layout.sequence_parallel});
-    }
+    : scenario(job), model(*job.model), code(implementation), layout(rank_layout) {
+  for (const Parameter& parameter : model.parameters) {
+    const Count whole = parameter.elements();
+    // Under sequence parallelism, what is not split sees only a part of the tokens.
+    shards.push_back({{whole, 0, whole, whole}, whole, parameter.shape.front(), false, layout.sequence_parallel});
+  }
 }
 
 void Sharder::cut_model() {
-    cut_vocabulary(model.tokens.weight, model.hidden);
-    cut_vocabulary(model.head.weight, model.hidden);
-    cut_vocabulary(model.head.bias, 1);
-    set_partial({model.positions.weight, model.embedding_norm.weight, model.embedding_norm.bias}, false);
-    for (const Block& block : model.blocks) {
-      cut_attention(block.attention);
-      if (block.mlp) cut_mlp(*block.mlp);
-      if (block.moe) cut_moe(*this, *block.moe);
-    }
+  cut_vocabulary(model.tokens.weight, model.hidden);
+  cut_vocabulary(model.head.weight, model.hidden);
+  cut_vocabulary(model.head.bias, 1);
+  set_partial({model.positions.weight, model.embedding_norm.weight, model.embedding_norm.bias}, false);
+  for (const Block& block : model.blocks) {
+    cut_attention(block.attention);
+    if (block.mlp) cut_mlp(*block.mlp);
+    if (block.moe) cut_moe(*this, *block.moe);
+  }
 }
 
 void Sharder::cut(ParameterId id, Count extent, Count inner, Count kept, bool along_rows) {
-    if (id == kNone || layout.tp == 1) return;
-    Shard& shard = shards[id];
-    shard.slice = {shard.slice.whole, shard.slice.first + layout.tp_index * kept * inner, kept * inner,
-                   extent * inner};
-    shard.values = shard.values / extent * kept;
-    if (along_rows) shard.rows = shard.rows / extent * kept;
-    shard.sharded = true;
-    shard.partial = false;
+  if (id == kNone || layout.tp == 1) return;
+  Shard& shard = shards[id];
+  shard.slice = {shard.slice.whole, shard.slice.first + layout.tp_index * kept * inner, kept * inner, extent * inner};
+  shard.values = shard.values / extent * kept;
+  if (along_rows) shard.rows = shard.rows / extent * kept;
+  shard.sharded = true;
+  shard.partial = false;
 }
 
 void Sharder::set_partial(std::initializer_list<ParameterId> ids, bool partial) {
-    for (const ParameterId id : ids) {
-      if (id != kNone) shards[id].partial = partial && layout.tp > 1;
-    }
+  for (const ParameterId id : ids) {
+    if (id != kNone) shards[id].partial = partial && layout.tp > 1;
+  }
 }
 
 void Sharder::allow_quantising(const Linear& linear) {
-    if (linear) shards[linear.weight].quantisable = true;
+  if (linear) shards[linear.weight].quantisable = true;
 }
 
 void Sharder::cut_outputs(const Linear& linear, Count kept, Count parts) {
-    if (!linear) return;
-    const Count extent = linear.out / parts;
-    cut(linear.weight, extent, linear.transposed ? 1 : linear.in, kept, !linear.transposed);
-    cut(linear.bias, extent, 1, kept, true);
-    if (linear.lora_b != kNone) cut(linear.lora_b, extent, model.parameters[linear.lora_b].shape.back(), kept, true);
-    set_partial({linear.lora_a}, true);
-    allow_quantising(linear);
+  if (!linear) return;
+  const Count extent = linear.out / parts;
+  cut(linear.weight, extent, linear.transposed ? 1 : linear.in, kept, !linear.transposed);
+  cut(linear.bias, extent, 1, kept, true);
+  if (linear.lora_b != kNone) cut(linear.lora_b, extent, model.parameters[linear.lora_b].shape.back(), kept, true);
+  set_partial({linear.lora_a}, true);
+  allow_quantising(linear);
 }
 
 void Sharder::cut_inputs(const Linear& linear, Count kept) {
-    cut(linear.weight, linear.in, linear.transposed ? linear.out : 1, kept, linear.transposed);
-    cut(linear.lora_a, linear.in, 1, kept, false);
-    set_partial({linear.lora_b}, true);
-    allow_quantising(linear);
+  cut(linear.weight, linear.in, linear.transposed ? linear.out : 1, kept, linear.transposed);
+  cut(linear.lora_a, linear.in, 1, kept, false);
+  set_partial({linear.lora_b}, true);
+  allow_quantising(linear);
 }
 
 void Sharder::fuse(const Linear& first, const Linear& other) {
-    if (!fused_with(code, first, other)) return;
-    for (const auto& [into, from] : {std::pair(first.weight, other.weight), std::pair(first.bias, other.bias)}) {
-      if (from == kNone) continue;
-      shards[into].values += std::exchange(shards[from].values, 0);
-      shards[into].rows += shards[from].rows;
-    }
+  if (!fused_with(code, first, other)) return;
+  for (const auto& [into, from] : {std::pair(first.weight, other.weight), std::pair(first.bias, other.bias)}) {
+    if (from == kNone) continue;
+    shards[into].values += std::exchange(shards[from].values, 0);
+    shards[into].rows += shards[from].rows;
+  }
 }
 
 void Sharder::cut_vocabulary(ParameterId id, Count inner) {
-    if (id == kNone) return;
-    const kernel::VocabularySlice& vocabulary = layout.vocabulary;
-    const Count values = vocabulary.width * inner;
-    shards[id] = {{model.vocab * inner, vocabulary.first_token * inner, values, values},
-                   values,
-                   vocabulary.width,
-                   layout.vocabulary_parallel};
+  if (id == kNone) return;
+  const kernel::VocabularySlice& vocabulary = layout.vocabulary;
+  const Count values = vocabulary.width * inner;
+  shards[id] = {{model.vocab * inner, vocabulary.first_token * inner, values, values},
+                values,
+                vocabulary.width,
+                layout.vocabulary_parallel};
 }
 
 void Sharder::cut_head_norm(const Norm& norm, Count head_dim, Count kept_heads) {
-    if (!norm) return;
-    set_partial({norm.weight, norm.bias}, true);
-    if (norm.width == head_dim) return;
-    for (const ParameterId id : {norm.weight, norm.bias}) cut(id, norm.width, 1, kept_heads * head_dim, true);
+  if (!norm) return;
+  set_partial({norm.weight, norm.bias}, true);
+  if (norm.width == head_dim) return;
+  for (const ParameterId id : {norm.weight, norm.bias}) cut(id, norm.width, 1, kept_heads * head_dim, true);
 }
 
 void Sharder::cut_attention(const Attention& attention) {
-    const Count heads = layout.share(attention.heads);
-    const Count kv_heads = layout.share(attention.kv_heads);
-    const Count query = heads * attention.qk_dim;
-    const Count key = kv_heads * attention.qk_dim;
-    const Count value = kv_heads * attention.value_dim;
-    cut_outputs(attention.query, query);
-    cut_outputs(attention.key, key);
-    cut_outputs(attention.value, value);
-    fuse(attention.query, attention.key);
-    fuse(attention.query, attention.value);
-    if (attention.heads == attention.kv_heads) {
-      cut_outputs(attention.qkv, query, 3);
-    } else {
-      cut_outputs(attention.qkv, query + key + value);
-    }
-    if (const auto& latent = attention.latent) {
-      cut_outputs(latent->query_up, query);
-      cut_outputs(latent->kv_up, latent->kv_up.out / attention.heads * heads);
-      allow_quantising(latent->query_down);
-      allow_quantising(latent->kv_down);
-    }
-    cut_head_norm(attention.query_norm, attention.qk_dim, heads);
-    cut_head_norm(attention.key_norm, attention.qk_dim, kv_heads);
-    cut(attention.sinks, attention.heads, 1, heads, true);
-    cut_inputs(attention.output, heads * attention.value_dim);
+  const Count heads = layout.share(attention.heads);
+  const Count kv_heads = layout.share(attention.kv_heads);
+  const Count query = heads * attention.qk_dim;
+  const Count key = kv_heads * attention.qk_dim;
+  const Count value = kv_heads * attention.value_dim;
+  cut_outputs(attention.query, query);
+  cut_outputs(attention.key, key);
+  cut_outputs(attention.value, value);
+  fuse(attention.query, attention.key);
+  fuse(attention.query, attention.value);
+  if (attention.heads == attention.kv_heads) {
+    cut_outputs(attention.qkv, query, 3);
+  } else {
+    cut_outputs(attention.qkv, query + key + value);
+  }
+  if (const auto& latent = attention.latent) {
+    cut_outputs(latent->query_up, query);
+    cut_outputs(latent->kv_up, latent->kv_up.out / attention.heads * heads);
+    allow_quantising(latent->query_down);
+    allow_quantising(latent->kv_down);
+  }
+  cut_head_norm(attention.query_norm, attention.qk_dim, heads);
+  cut_head_norm(attention.key_norm, attention.qk_dim, kv_heads);
+  cut(attention.sinks, attention.heads, 1, heads, true);
+  cut_inputs(attention.output, heads * attention.value_dim);
 }
 
 void Sharder::cut_mlp(const Mlp& mlp) {
-    const Count width = layout.share(mlp.width);
-    cut_outputs(mlp.gate, width);
-    cut_outputs(mlp.up, width);
-    fuse(mlp.gate, mlp.up);
-    cut_outputs(mlp.gate_up, width, 2);
-    cut_inputs(mlp.down, width);
+  const Count width = layout.share(mlp.width);
+  cut_outputs(mlp.gate, width);
+  cut_outputs(mlp.up, width);
+  fuse(mlp.gate, mlp.up);
+  cut_outputs(mlp.gate_up, width, 2);
+  cut_inputs(mlp.down, width);
 }
 
 bool fused_with(const Implementation& code, const Linear& first, const Linear& other) {

@@ -101,6 +101,7 @@ void assume_layout(Settings& settings, const Architecture& model, const Machine&
   if (const Count usual = Scenario().seq_len; model.positions && model.max_positions < usual) {
     settings.assume("seq_len", model.max_positions, "all of the model's positions");
   }
+  settings.assume("expert_tp", settings.count("tp", 1));
   settings.assume("cp_kind", name_of(framework_in(settings).cp_kind));
   if (settings.count("tp", 1) == 1) {
     settings.correct("sequence_parallel", false, "it splits over tensor-parallel ranks, and tp is 1");

@@ -10,9 +10,9 @@
 #include "machine/machine.hpp"
 #include "model/deepspeed/read.hpp"
 #include "model/model_source.hpp"
+#include "model/resolution/load_model.hpp"
 #include "model/resolution/nodes.hpp"
 #include "model/trainers/trainers.hpp"
-#include "model/resolution/load_model.hpp"
 
 namespace rankcast {
 namespace {

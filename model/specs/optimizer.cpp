@@ -12,6 +12,7 @@ const OptimizerSpec& spec_of(OptimizerKind optimizer) {
       {adamw_loop, {.kernels = UpdateKernels::loop, .adamw = true, .has_cpu_kernel = true}},
       {adamw_8bit, {.quantisation_block = 256}},  // bitsandbytes
       {lion, {.moments = 1, .has_cpu_kernel = true}},
+      {muon, {}},
       {sgd, {.moments = 0}},
   };
   return kSpecs.at(optimizer);

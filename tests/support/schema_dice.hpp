@@ -54,6 +54,7 @@ class SchemaDice {
   static std::vector<Value> values_for(const ScenarioKey& key) {
     std::vector<Value> values(key.choices.begin(), key.choices.end());
     if (key.kind == KeyKind::flag) values = {true, false};
+    if (key.kind == KeyKind::counts) return {};
     if (key.kind == KeyKind::reals) values = {Value::list({key.minimum, key.maximum})};
     for (const double number : {0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 5.0, 8.0}) {
       const double allowed = std::clamp(number, key.minimum, key.maximum);
