@@ -1,22 +1,42 @@
 #include "cli/scenario_flags.hpp"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 namespace rankcast {
+namespace {
+
+/// The kind of option, and its placeholder in the help.
+std::pair<OptionKind, const char*> form_of(KeyKind kind) {
+  switch (kind) {
+    case KeyKind::count:
+      return {OptionKind::text, "N"};
+    case KeyKind::real:
+      return {OptionKind::text, "X"};
+    case KeyKind::flag:
+      return {OptionKind::flag, ""};
+    case KeyKind::choice:
+      return {OptionKind::text, "NAME"};
+    case KeyKind::path:
+      return {OptionKind::path, "PATH"};
+    case KeyKind::document:
+      return {OptionKind::path, "NAME|FILE"};
+    case KeyKind::names:
+    case KeyKind::subset:
+      return {OptionKind::text, "NAME,..."};
+    case KeyKind::reals:
+      return {OptionKind::text, "X,..."};
+    case KeyKind::counts:
+      return {OptionKind::text, "N,..."};
+  }
+  return {};
+}
+
+}  // namespace
 
 Option option_of(const ScenarioKey& key) {
   // In the order of KeyKind.
-  constexpr std::array<std::pair<OptionKind, const char*>, 8> kForms{{{OptionKind::text, "N"},
-                                                                      {OptionKind::text, "X"},
-                                                                      {OptionKind::flag, ""},
-                                                                      {OptionKind::text, "NAME"},
-                                                                      {OptionKind::path, "PATH"},
-                                                                      {OptionKind::path, "NAME|FILE"},
-                                                                      {OptionKind::text, "NAME,..."},
-                                                                      {OptionKind::text, "X,..."}}};
-  const auto [kind, placeholder] = kForms.at(static_cast<std::size_t>(key.kind));
+  const auto [kind, placeholder] = form_of(key.kind);
   return {.name = flag_name(key.name),
           .kind = kind,
           .placeholder = placeholder,
