@@ -112,4 +112,14 @@ struct FabricCurve {
   double send_gain = 0.9;
 };
 
+/// The kernels with which DeepEP or HybridEP dispatch and combine tokens.
+struct DispatchCurve {
+  double latency_us = 30;
+  double sm_gb_per_s = 20;          // what one multiprocessor delivers within an NVLink domain
+  double relay_share = 0.5;         // of that, where the multiprocessors also forward what the network brings
+  double row_bytes = 500;           // handling a row costs a multiprocessor as much as this many more bytes
+  double link_efficiency = 0.7;     // of NVLink's rate
+  double network_efficiency = 0.9;  // of the NIC's rate
+};
+
 }  // namespace rankcast

@@ -54,6 +54,7 @@ void list_figures(const FigureList& list, Device& device) {
       .count("multiprocessors", device.multiprocessors)
       .count("tuned_attention", device.tuned_attention, Figure::Range::may_be_zero)
       .count("tuned_sdpa", device.tuned_sdpa, Figure::Range::may_be_zero)
+      .count("block_scaling", device.block_scaling, Figure::Range::may_be_zero)
       .positive("cache_mib", device.cache_mib)
       .positive("memory_gb_per_s", device.memory_gb_per_s)
       .positive("fp32_tflops", device.fp32_tflops)

@@ -149,6 +149,16 @@ std::shared_ptr<const Machine> machine_for_job(const std::shared_ptr<const Machi
   return std::make_shared<const Machine>(std::move(larger));
 }
 
+Count ranks_in_domain(const Machine& machine, Count gpus) {
+  const Count node = machine.gpus_per_node;
+  if (machine.intra_node != IntraNode::nvswitch || machine.gpu_link.domain <= node) return node;
+  const Count whole = machine.gpu_link.domain / node * node;
+  for (Count part = whole; gpus > whole && 2 * part > whole; part -= node) {
+    if (gpus % part == 0) return part;
+  }
+  return whole;
+}
+
 Value to_value(const Machine& machine) { return machine.spec; }
 
 std::vector<std::shared_ptr<const Machine>> builtin_machines() {

@@ -28,6 +28,7 @@ struct Device {
   Count multiprocessors = 1;
   Count tuned_attention = 0;  // 1: it has attention kernels of its own, faster than FlashAttention-2
   Count tuned_sdpa = 0;       // 1: PyTorch's scaled_dot_product_attention picks them
+  Count block_scaling = 0;    // 1: it has MXFP8, and fp8 matmuls in any layout, so no transposed copy is kept
   double speed_spread = 0;    // the relative standard deviation of speed among GPUs of this kind
   double cache_mib = 0;
   double memory_gb_per_s = 0;
@@ -45,7 +46,7 @@ enum class IntraNode : std::uint8_t { nvswitch, nvlink, xgmi, pcie };
 /// NVLink or Infinity Fabric; on a CPU device, shared memory.
 struct GpuLink {
   double gb_per_s = 0;          // all the links of one GPU
-  Count domain = 0;             // GPUs that are joined, as by a bridge; 0: the whole node
+  Count domain = 0;             // GPUs that are joined, by a bridge or across nodes; 0: the whole node
   double switch_reduction = 0;  // all-reduce inside the switch (NVLS), as a share of the link's rate; 0: absent
   FabricCurve curve;
 };
@@ -123,11 +124,15 @@ struct Origin {
   bool built_in = false;  // and not the user's
 };
 
+/// Which calibration raised a doubt, where a later one of the same kind may settle it.
+enum class DoubtKind : std::uint8_t { other, partial_calibration, run_fit };
+
 /// A reason to distrust some figures. It lasts until all of them are stated anew; without any, it lasts for good.
 struct Doubt {
   std::string text;  // a sentence for users
   std::vector<std::string> keys;
   double error = 0;  // relative: how far times that rest on those figures may be off
+  DoubtKind kind = DoubtKind::other;
 };
 
 struct Machine {
@@ -151,6 +156,9 @@ struct Machine {
   IntraNode intra_node = IntraNode::pcie;
   GpuLink gpu_link;
   Network network;
+  DispatchCurve deepep, hybridep;
+  // The multiprocessors that jobs give to those two.
+  Count deepep_multiprocessors = 20, hybridep_multiprocessors = 32;
   HostLink host_link;
   Host host;
   Nvme nvme;
@@ -171,6 +179,10 @@ std::shared_ptr<const Machine> resolve_machine(const Value& spec, const std::str
 /// machine, whose memory and cores grow with them. Any other machine is returned as it is.
 std::shared_ptr<const Machine> machine_for_job(const std::shared_ptr<const Machine>& machine, Count gpus);
 
+/// How many consecutive ranks of a job of `gpus` reach each other without the network: a node's, or more where NVLink
+/// spans nodes. A job that needs several such domains takes an equal part of each if it can, as 256 GPUs take 64 of 72.
+Count ranks_in_domain(const Machine& machine, Count gpus);
+
 /// A spec that resolves to the same machine anywhere: it holds the contents of a profile file, and not its path.
 Value to_value(const Machine& machine);
 
@@ -183,6 +195,12 @@ const Origin& origin_of(const Machine& machine, std::string_view key);
 constexpr auto names_of(IntraNode) {
   using enum IntraNode;
   return std::to_array<Named<IntraNode>>({{nvswitch, "nvswitch"}, {nvlink, "nvlink"}, {xgmi, "xgmi"}, {pcie, "pcie"}});
+}
+
+constexpr auto names_of(DoubtKind) {
+  using enum DoubtKind;
+  return std::to_array<Named<DoubtKind>>(
+      {{other, "other"}, {partial_calibration, "partial_calibration"}, {run_fit, "run_fit"}});
 }
 
 constexpr auto names_of(Basis) {

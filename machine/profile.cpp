@@ -82,7 +82,15 @@ Value doubt_value(const Doubt& doubt) {
   Value value = Value::object({{"text", doubt.text}});
   if (doubt.error > 0) value["error"] = doubt.error;
   if (!doubt.keys.empty()) value["figures"] = Value::list_of(doubt.keys);
+  if (doubt.kind != DoubtKind::other) value["kind"] = name_of(doubt.kind);
   return value;
+}
+
+/// The first release stored no kind, and told these two by their first words.
+DoubtKind doubt_kind_of(const Value& entry, std::string_view text, const std::string& file) {
+  if (!entry.at("kind").is_null()) return profile_word<DoubtKind>(entry.at("kind"), "doubts.kind", file);
+  if (text.starts_with("this profile is partial: ")) return DoubtKind::partial_calibration;
+  return text.starts_with("calibrated from training runs, but ") ? DoubtKind::run_fit : DoubtKind::other;
 }
 
 /// Reads a profile on top of those that it names as its base.
@@ -136,6 +144,7 @@ class ProfileReader {
   void add_doubt(const Value& entry, const std::string& file) {
     Doubt doubt{entry.is_text() ? entry.as_text() : profile_text(entry, "text", file)};
     doubt.error = to_number(entry.at("error")).value_or(0);
+    doubt.kind = doubt_kind_of(entry, doubt.text, file);
     if (doubt.text.empty() || doubt.error < 0) {
       throw InputError({file, "doubts", shown(entry), "this is not a doubt",
                         R"(Write {"text": "...", "error": 0.2, "figures": ["network.efficiency"]}.)"});

@@ -15,7 +15,8 @@ class FrameworkRules : Rules {
     const bool megatron = job_.framework == Framework::megatron;
     forbid(!megatron && job_.framework != Framework::fsdp2 && job_.vpp > 1, "vpp",
            "this framework does not interleave a pipeline", "Use framework megatron or fsdp2");
-    forbid(!megatron && job_.sequence_parallel, "sequence_parallel", "only Megatron has it", "Use framework megatron");
+    forbid(!megatron && job_.framework != Framework::fsdp2 && job_.sequence_parallel, "sequence_parallel",
+           "this framework does not split the sequence over tensor-parallel ranks", "Use framework megatron or fsdp2");
     forbid(job_.framework != Framework::deepspeed && job_.moe.num_experts > 0, "moe.num_experts",
            "these layers are DeepSpeed's", "Use framework deepspeed, or a model that has experts");
     switch (job_.framework) {
@@ -140,7 +141,10 @@ class FrameworkRules : Rules {
     forbid(job_.zero_stage > 1, "zero_stage", "Megatron shards the optimizer only",
            "Use 1, which is its distributed optimizer, or 0");
     forbid(job_.shard_group > 0, "shard_group", "Megatron's partial sharding is not modelled", "Leave it out");
-    forbid(offloads(), offload_key(), "offload under Megatron is not modelled", "Use framework deepspeed or fsdp2");
+    forbid(job_.offload_param != Offload::none, "offload_param", "Megatron keeps its weights on the GPU",
+           "Use framework deepspeed or fsdp2");
+    forbid(job_.offload_optimizer == Offload::nvme, "offload_optimizer", "Megatron offloads to host memory only",
+           "Use cpu, or framework deepspeed");
     forbid(job_.base_bits < 16, "base_bits", "Megatron has no quantised weights", "Use another framework");
     forbid(job_.tp > 1 && !job_.sequence_parallel && has_experts(model_), "sequence_parallel",
            "Megatron needs it for experts with tp", "Set it to true");

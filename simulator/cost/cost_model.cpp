@@ -55,6 +55,7 @@ std::string extrapolation_of(const Machine& machine, const std::string& curve, c
 CostModel::CostModel(const Machine& machine, Count ranks, Runtime runtime)
     : machine_(&machine),
       ranks_on_node_(std::clamp<Count>(ranks, 1, machine.gpus_per_node)),
+      ranks_in_domain_(ranks_in_domain(machine, ranks)),
       runtime_(runtime),
       slowest_gpu_(1 + machine.device.speed_spread * expected_largest_deviation(ranks)) {}
 
@@ -68,8 +69,12 @@ Cost CostModel::kernel(const Kernel& kernel, std::span<const Operand> operands, 
 }
 
 Cost CostModel::collective(CollectiveKind kind, Bytes bytes, const Group& group) const {
-  const CollectiveWork work = work_of(kind, bytes, group, machine_->gpus_per_node, ranks_on_node_);
+  const CollectiveWork work = work_of(kind, bytes, group, ranks_in_domain_, ranks_on_node_);
   return rounded_cost(collective_seconds(*machine_, work, ranks_on_node_));
+}
+
+Cost CostModel::collective(const Collective& call, DType /*dtype*/, Bytes bytes, const Group& group) const {
+  return collective(call.kind, bytes, group);
 }
 
 Cost CostModel::transfer(Tier from, Tier to, Bytes bytes, Count copying_ranks, const DiskAccess& disk) const {
@@ -104,7 +109,7 @@ std::vector<std::string> CostModel::extrapolations(const Program& program) const
     }
   }
   for (const Group& group : program.groups) {
-    const CollectiveWork work = work_of(CollectiveKind::all_gather, 0, group, machine_->gpus_per_node, ranks_on_node_);
+    const CollectiveWork work = work_of(CollectiveKind::all_gather, 0, group, ranks_in_domain_, ranks_on_node_);
     note(curve_of(*machine_, work), 0, group.size);
   }
   std::vector<std::string> sentences;

@@ -57,6 +57,8 @@ class CostModel {
   /// From the arrival of the last member. `bytes` is the whole message: an all-gather's output, otherwise the input.
   /// A send and its receive each cost the whole transfer.
   [[nodiscard]] Cost collective(CollectiveKind kind, Bytes bytes, const Group& group) const;
+  /// The same, by the library that carries it. For an uneven all-to-all, `bytes` is that of the larger operand.
+  [[nodiscard]] Cost collective(const Collective& call, DType dtype, Bytes bytes, const Group& group) const;
 
   /// `copying_ranks` of the node do the same at once; 0 means all the job's ranks on it.
   [[nodiscard]] Cost transfer(Tier from, Tier to, Bytes bytes, Count copying_ranks = 0,
@@ -76,6 +78,7 @@ class CostModel {
  private:
   const Machine* machine_;
   Count ranks_on_node_;
+  Count ranks_in_domain_;
   Runtime runtime_;
   double slowest_gpu_;  // its time over the typical one's
 };
