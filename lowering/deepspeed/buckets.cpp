@@ -1,3 +1,5 @@
+// After deepspeed/runtime/zero/stage_1_and_2.py: reduce_independent_p_g_buckets_and_remove_grads, average_tensor,
+// allreduce_and_scatter.
 #include "lowering/deepspeed/buckets.hpp"
 
 #include <algorithm>

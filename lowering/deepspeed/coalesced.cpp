@@ -1,3 +1,4 @@
+// After deepspeed/runtime/zero/stage_1_and_2.py: allreduce_bucket, allreduce_and_copy.
 #include "lowering/deepspeed/coalesced.hpp"
 
 namespace rankcast::zero {

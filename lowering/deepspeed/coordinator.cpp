@@ -1,3 +1,5 @@
+// After deepspeed/runtime/zero/partitioned_param_coordinator.py: fetch_sub_module, release_sub_module,
+// __params_to_release.
 #include "lowering/deepspeed/coordinator.hpp"
 
 #include <algorithm>

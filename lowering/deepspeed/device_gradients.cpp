@@ -1,3 +1,5 @@
+// After deepspeed/runtime/zero/stage_1_and_2.py: copy_grads_in_partition, independent_gradient_partition_epilogue,
+// step.
 #include "lowering/deepspeed/owned_gradients.hpp"
 
 namespace rankcast::zero {

@@ -1,3 +1,4 @@
+// After deepspeed/runtime/engine.py: forward, step; deepspeed/runtime/zero/stage_1_and_2.py: unscale_and_clip_grads.
 #include "lowering/deepspeed/engine.hpp"
 
 namespace rankcast::zero {

@@ -1,3 +1,5 @@
+// After deepspeed/runtime/zero/partition_parameters.py: _all_gather_coalesced, _all_gather_sequential,
+// _partition_param_sec.
 #include "lowering/deepspeed/gathers.hpp"
 
 namespace rankcast::zero {

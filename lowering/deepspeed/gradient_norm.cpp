@@ -1,3 +1,5 @@
+// After deepspeed/runtime/zero/stage_1_and_2.py: has_overflow, get_grad_norm_direct; deepspeed/runtime/zero/stage3.py:
+// _constant_buffered_norm2.
 #include "lowering/deepspeed/gradient_norm.hpp"
 
 #include <algorithm>

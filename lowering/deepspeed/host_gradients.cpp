@@ -1,3 +1,5 @@
+// After deepspeed/runtime/zero/stage_1_and_2.py: async_accumulate_grad_in_cpu_via_gpu,
+// async_inplace_copy_grad_to_fp32_buffer_from_gpu.
 #include <algorithm>
 
 #include "lowering/deepspeed/owned_gradients.hpp"

@@ -1,3 +1,4 @@
+// After deepspeed/runtime/engine.py: _configure_distributed_model, _broadcast_model.
 #include "lowering/deepspeed/loading.hpp"
 
 namespace rankcast::zero {

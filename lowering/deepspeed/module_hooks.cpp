@@ -1,3 +1,4 @@
+// After deepspeed/runtime/zero/parameter_offload.py: setup_zero_stage3_hooks, _register_deepspeed_module.
 #include "lowering/deepspeed/module_hooks.hpp"
 
 #include <algorithm>

@@ -1,3 +1,5 @@
+// After deepspeed/runtime/zero/stage_1_and_2.py: get_data_parallel_partitions, _round_robin_reorder;
+// deepspeed/moe/utils.py: split_params_into_different_moe_groups_for_optimizer.
 #include "lowering/deepspeed/parameter_groups.hpp"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// After deepspeed/runtime/engine.py: _do_optimizer_sanity_check, _configure_optimizer.
 #include "lowering/deepspeed/replicated.hpp"
 
 #include "lowering/policies.hpp"

@@ -1,3 +1,4 @@
+// After deepspeed/runtime/zero/stage_1_and_2.py: __init__; deepspeed/runtime/utils.py: all_gather_dp_groups.
 #include "lowering/deepspeed/replicated_weights.hpp"
 
 #include "lowering/deepspeed/loading.hpp"

@@ -1,3 +1,5 @@
+// After deepspeed/runtime/zero/stage3.py: __reduce_and_partition_ipg_grads;
+// deepspeed/runtime/comm/coalesced_collectives.py: reduce_scatter_coalesced, all_to_all_quant_reduce.
 #include "lowering/deepspeed/shard_reduction.hpp"
 
 #include <algorithm>

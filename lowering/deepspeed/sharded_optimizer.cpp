@@ -1,3 +1,4 @@
+// After deepspeed/runtime/zero/stage3.py: _create_fp32_partitions, partition_grads, step.
 #include "lowering/deepspeed/sharded_optimizer.hpp"
 
 #include "lowering/deepspeed/coalesced.hpp"

@@ -1,3 +1,5 @@
+// After deepspeed/runtime/zero/partition_parameters.py: _partition_param; deepspeed/runtime/zero/stage3.py:
+// _create_fp16_partitions_with_defragmentation.
 #include "lowering/deepspeed/shards.hpp"
 
 #include <algorithm>

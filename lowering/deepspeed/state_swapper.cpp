@@ -1,3 +1,5 @@
+// After deepspeed/runtime/swap_tensor/partitioned_optimizer_swapper.py: swap_in_optimizer_state, swap_out_gradients;
+// deepspeed/runtime/swap_tensor/pipelined_optimizer_swapper.py: swap_out_optimizer_state.
 #include "lowering/deepspeed/state_swapper.hpp"
 
 #include <fmt/core.h>

@@ -1,5 +1,7 @@
 // The optimizer classes that leave reduction to the engine, which all-reduces whole gradients after the last backward
 // pass with nothing to overlap it: stage 0, and BF16_Optimizer.
+// After deepspeed/runtime/engine.py: buffered_allreduce_fallback; deepspeed/runtime/bf16_optimizer.py: step;
+// deepspeed/runtime/fp16/fused_optimizer.py: step; deepspeed/runtime/fp16/unfused_optimizer.py: step.
 #include "lowering/deepspeed/coalesced.hpp"
 #include "lowering/deepspeed/gradient_norm.hpp"
 #include "lowering/deepspeed/replicated.hpp"

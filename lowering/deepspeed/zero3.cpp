@@ -1,4 +1,6 @@
 // ZeRO stage 3 as a policy: it joins the coordinator's scripts, the gathers, the reduction and the sharded optimizer.
+// After deepspeed/runtime/zero/stage3.py: create_reduce_and_remove_grad_hooks, _post_step; deepspeed/runtime/engine.py:
+// _zero3_consolidated_16bit_state_dict.
 #include <algorithm>
 #include <map>
 

@@ -1,5 +1,6 @@
 // ZeRO stages 1 and 2. Stage 2 reduces every micro-batch's gradients as they appear; stage 1 sums whole gradients and
 // reduces them once, from the hooks of the last backward pass if it overlaps and after that pass if it does not.
+// After deepspeed/runtime/zero/stage_1_and_2.py: create_gradient_handling_hooks, reduce_gradients.
 #include <algorithm>
 #include <optional>
 
