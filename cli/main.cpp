@@ -72,7 +72,7 @@ ExitStatus report_error(std::string_view message, ExitStatus status) {
   return status;
 }
 
-/// Plans grow and free large tables. Handing those back to the system each time costs a seventh of a run in page
+/// Programs grow and free large tables. Handing those back to the system each time costs a seventh of a run in page
 /// faults.
 void keep_freed_memory() {
 #ifdef __GLIBC__

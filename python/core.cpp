@@ -12,14 +12,14 @@
 
 #include <Python.h>
 
-#include "api/planning/compare.hpp"
 #include "api/planning/inspect.hpp"
 #include "api/planning/launch/plan_files.hpp"
-#include "api/planning/list.hpp"
-#include "api/planning/plan.hpp"
 #include "api/planning/simulate.hpp"
 #include "base/error.hpp"
 #include "base/version.hpp"
+#include "report/json/catalogue_json.hpp"
+#include "report/json/comparison_json.hpp"
+#include "report/json/plan_json.hpp"
 
 namespace rankcast {
 namespace {

@@ -1,56 +1,127 @@
 // Probes as JSON objects, for workers and for files of samples. Values go by name, so that stored files outlive the
 // enums.
-#include <array>
 #include <cmath>
 #include <stdexcept>
 #include <type_traits>
 
 #include <fmt/core.h>
 
+#include "base/named.hpp"
 #include "machine/profile.hpp"
 #include "worker/probe.hpp"
 
 namespace rankcast {
 namespace {
 
-using ProbeNames = std::vector<std::string_view>;
+template <class Enum>
+using ProbeNames = std::vector<Named<Enum>>;
 
 constexpr Count kLargestProbeField = Count{1} << 40;
 
+/// For the enums that have their names elsewhere.
 template <class Enum>
-ProbeNames names_up_to(Enum last) {
-  ProbeNames names;
-  for (int index = 0; index <= static_cast<int>(last); ++index) names.push_back(name_of(static_cast<Enum>(index)));
+ProbeNames<Enum> own_names(std::initializer_list<Enum> values) {
+  ProbeNames<Enum> names;
+  for (const Enum value : values) names.push_back({value, name_of(value)});
   return names;
 }
 
-ProbeNames probe_names(ProbeKind /*of*/) {
-  return {"product",
-          "sustained_product",
-          "grouped",
-          "attention",
-          "streaming",
-          "host_adam",
-          "collective",
-          "copy",
-          "disk",
-          "product_beside_collective",
-          "collective_beside_product",
-          "launch",
-          "sync"};
+ProbeNames<ProbeKind> probe_names(ProbeKind /*of*/) {
+  using enum ProbeKind;
+  return {{matmul, "product"},
+          {sustained_product, "sustained_product"},
+          {grouped, "grouped"},
+          {attention, "attention"},
+          {streaming, "streaming"},
+          {host_adam, "host_adam"},
+          {collective, "collective"},
+          {copy, "copy"},
+          {disk, "disk"},
+          {product_beside_collective, "product_beside_collective"},
+          {collective_beside_product, "collective_beside_product"},
+          {launch, "launch"},
+          {sync, "sync"}};
 }
-ProbeNames probe_names(HostCost /*of*/) {
-  return {"kernel", "library", "allocation", "collective", "transfer", "event", "driver", "fsdp_hook"};
+ProbeNames<HostCost> probe_names(HostCost /*of*/) {
+  using enum HostCost;
+  return {{HostCost::kernel, "kernel"}, {library, "library"}, {allocation, "allocation"}, {collective, "collective"},
+          {transfer, "transfer"},       {event, "event"},     {driver, "driver"},         {fsdp_hook, "fsdp_hook"}};
 }
-ProbeNames probe_names(ProbeScope /*of*/) { return {"node", "world", "rail"}; }
-ProbeNames probe_names(Runtime /*of*/) { return {"torch", "native"}; }
-ProbeNames probe_names(AttentionKind /*of*/) { return {"sdpa", "flash", "flash3"}; }
-ProbeNames probe_names(kernel::Transpose /*of*/) { return {"a_bt", "a_b", "at_b"}; }
-ProbeNames probe_names(Direction /*of*/) { return {"forward", "backward"}; }
-ProbeNames probe_names(DType /*of*/) { return names_up_to(DType::fp8); }
-ProbeNames probe_names(StreamingKind /*of*/) { return names_up_to(StreamingKind::optimizer); }
-ProbeNames probe_names(CollectiveKind /*of*/) { return names_up_to(CollectiveKind::send); }
-ProbeNames probe_names(Tier /*of*/) { return names_up_to(Tier::locked); }
+ProbeNames<ProbeScope> probe_names(ProbeScope /*of*/) {
+  using enum ProbeScope;
+  return {{node, "node"}, {world, "world"}, {rail, "rail"}};
+}
+ProbeNames<Runtime> probe_names(Runtime /*of*/) {
+  using enum Runtime;
+  return {{torch, "torch"}, {native, "native"}};
+}
+ProbeNames<AttentionKind> probe_names(AttentionKind /*of*/) {
+  using enum AttentionKind;
+  return {{sdpa, "sdpa"}, {flash, "flash"}, {flash3, "flash3"}};
+}
+ProbeNames<kernel::Transpose> probe_names(kernel::Transpose /*of*/) {
+  using enum kernel::Transpose;
+  return {{a_bt, "a_bt"}, {a_b, "a_b"}, {at_b, "at_b"}};
+}
+ProbeNames<Direction> probe_names(Direction /*of*/) {
+  using enum Direction;
+  return {{forward, "forward"}, {backward, "backward"}};
+}
+ProbeNames<DType> probe_names(DType /*of*/) {
+  using enum DType;
+  return own_names({fp32, bf16, fp16, fp8});
+}
+ProbeNames<StreamingKind> probe_names(StreamingKind /*of*/) {
+  using enum StreamingKind;
+  return own_names({pointwise,
+                    broadcast,
+                    reduction,
+                    softmax,
+                    indexed,
+                    sort,
+                    fill,
+                    random,
+                    copy,
+                    convert,
+                    add,
+                    strided_copy,
+                    add_bias,
+                    column_sum,
+                    embed,
+                    embed_backward,
+                    normalize,
+                    normalize_backward,
+                    rotary,
+                    gelu,
+                    gelu_backward,
+                    gated,
+                    gated_backward,
+                    logit_statistics,
+                    logit_gradient,
+                    route,
+                    assign_slots,
+                    dispatch,
+                    combine,
+                    combine_backward,
+                    sum_squares,
+                    optimizer});
+}
+ProbeNames<CollectiveKind> probe_names(CollectiveKind /*of*/) {
+  using enum CollectiveKind;
+  return own_names({all_reduce, all_gather, reduce_scatter, all_to_all, reduce, broadcast, send});
+}
+ProbeNames<Tier> probe_names(Tier /*of*/) {
+  using enum Tier;
+  return own_names({device, pageable, pinned, locked});
+}
+
+template <class Enum>
+std::string_view probe_name_of(Enum value) {
+  for (const Named<Enum>& each : probe_names(value)) {
+    if (each.value == value) return each.name;
+  }
+  throw std::logic_error("a probe has a value that cannot be stored");
+}
 
 template <class AnyProbe, class Visit>
 void for_each_probe_field(AnyProbe& probe, Visit visit) {
@@ -79,9 +150,8 @@ void for_each_probe_field(AnyProbe& probe, Visit visit) {
 template <class Field>
 std::optional<Field> probe_field_from(const Value& value) {
   if constexpr (std::is_enum_v<Field>) {
-    const ProbeNames names = probe_names(Field{});
-    for (std::size_t index = 0; index < names.size(); ++index) {
-      if (value == Value(names[index])) return static_cast<Field>(index);
+    for (const Named<Field>& each : probe_names(Field{})) {
+      if (value == Value(each.name)) return each.value;
     }
   } else if constexpr (std::is_same_v<Field, bool>) {
     if (value.kind() == Value::Kind::boolean) return value.as_bool();
@@ -96,13 +166,13 @@ std::optional<Field> probe_field_from(const Value& value) {
 
 }  // namespace
 
-std::string_view name_of(HostCost cost) { return probe_names(cost)[static_cast<std::size_t>(cost)]; }
+std::string_view name_of(HostCost cost) { return probe_name_of(cost); }
 
 Value to_value(const Probe& probe) {
   Value fields = Value::object();
   for_each_probe_field(probe, [&]<class Field>(const char* key, const Field& field) {
     if constexpr (std::is_enum_v<Field>) {
-      fields[key] = probe_names(field).at(static_cast<std::size_t>(field));
+      fields[key] = probe_name_of(field);
     } else {
       fields[key] = field;
     }

@@ -16,8 +16,6 @@
 #include "base/quantity.hpp"
 #include "base/text.hpp"
 #include "base/text_file.hpp"
-#include "base/value_or_null.hpp"
-#include "base/version.hpp"
 #include "calibrate/fit_check.hpp"
 #include "machine/doubts.hpp"
 #include "machine/profile.hpp"
@@ -109,17 +107,19 @@ void save_measured_profile(Calibration& calibration, const OutputFile& output) {
   }
 }
 
-void doubt_measurements(Calibration& calibration) {
+void doubt_measurements(Calibration& calibration, const MeasuringOutcome& outcome) {
   for (const CurveFit& fit : calibration.fits) {
     // One doubt covers all the curves that noise has spoilt.
     if (!is_disturbed(fit.quality))
       doubt_misfit(calibration.machine, fit, "what was measured of " + fit.curve, fit.points, kToleranceOfCurve);
     if (fit.curve != "nvme") continue;
-    std::erase_if(calibration.warnings, [&](const std::string& warning) {
-      if (!warning.starts_with("The NVMe folder")) return false;
-      calibration.machine.doubts.push_back({warning, fit.keys});
-      return true;
-    });
+    for (const ProbeRun& run : outcome.runs) {
+      for (const Value& warning : run.system.at("backend").at("drive_warnings").items()) {
+        std::erase(calibration.warnings, warning.as_text());
+        if (std::ranges::count(calibration.machine.doubts, warning.as_text(), &Doubt::text) == 0)
+          calibration.machine.doubts.push_back({warning.as_text(), fit.keys});
+      }
+    }
   }
 }
 
@@ -144,7 +144,7 @@ std::optional<Calibration> calibrate_by_measuring(const CalibrationRequest& requ
   std::optional<Calibration> calibration;
   if (launched_rank().rank == 0 && outcome.has_results()) {
     calibration = calibration_from(outcome, std::move(base), parts);
-    doubt_measurements(*calibration);
+    doubt_measurements(*calibration, outcome);
     mark_if_partial(calibration->machine, outcome, parts);
     finish_profile(*calibration, request);
   }
@@ -174,41 +174,6 @@ std::optional<Calibration> calibrate(const CalibrationRequest& request) {
   finish_profile(calibration, request);
   if (output) save_profile(calibration, *output);
   return calibration;
-}
-
-Value to_value(const Calibration& calibration) {
-  Value fits = Value::list();
-  for (const CurveFit& fit : calibration.fits) {
-    const auto known = [](double figure) { return figure > 0 ? Value(figure) : Value(); };
-    fits.push_back(Value::object({{"curve", fit.curve},
-                                  {"samples", fit.quality.samples},
-                                  {"median_error", known(fit.quality.median_error)},
-                                  {"p90_error", known(fit.quality.p90_error)},
-                                  {"noise", known(fit.quality.noise)},
-                                  {"figures", Value::list_of(fit.keys)}}));
-  }
-  Value facts = Value::object();
-  for (const Fact& fact : calibration.facts) facts[fact.key] = fact.value;
-  Value tuned = Value::list();
-  for (const TunedConstant& constant : calibration.tuned) {
-    tuned.push_back(Value::object({{"key", constant.key}, {"before", constant.before}, {"after", constant.after}}));
-  }
-  Value run_files = Value::list();
-  for (const RunFileErrors& errors : calibration.run_files) {
-    run_files.push_back(Value::object({{"file", errors.file},
-                                       {"runs", errors.runs},
-                                       {"median_error_before", errors.before},
-                                       {"median_error", errors.after},
-                                       {"held_out_median_error", value_or_null(errors.held_out)}}));
-  }
-  return Value::object({{"format", kDocumentFormat},
-                        {"file", calibration.file.empty() ? Value() : Value(calibration.file)},
-                        {"fits", fits},
-                        {"figures", facts},
-                        {"tuned", tuned},
-                        {"run_files", run_files},
-                        {"warnings", Value::list_of(calibration.warnings)},
-                        {"profile", to_profile(calibration.machine)}});
 }
 
 }  // namespace rankcast

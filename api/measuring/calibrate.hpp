@@ -61,6 +61,4 @@ struct Calibration {
 /// are written before the signal or the exception takes its course.
 std::optional<Calibration> calibrate(const CalibrationRequest& request);
 
-Value to_value(const Calibration& calibration);
-
 }  // namespace rankcast

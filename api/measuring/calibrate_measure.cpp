@@ -112,16 +112,16 @@ Machine base_for_device(const ProbeRun& run) {
 }
 
 /// One job of workers to start.
-struct PlannedRun {
+struct ProbeJob {
   ProbeChoice choice;
   Rank ranks = 1;
 };
 
 /// NVMe is measured by the executor's worker under either runtime, and last.
-std::vector<PlannedRun> planned_runs(const ProbeChoice& choice, BackendKind backend, Rank ranks) {
+std::vector<ProbeJob> probe_jobs_for(const ProbeChoice& choice, BackendKind backend, Rank ranks) {
   ProbeChoice own = choice;
   own.has_drive &= choice.runtime == Runtime::native;
-  std::vector<PlannedRun> runs;
+  std::vector<ProbeJob> runs;
   for (const Rank count : ranks_of_runs(backend, ranks, choice.quick)) {
     if (!probes_for(own).empty() || choice.runtime == Runtime::native) runs.push_back({own, count});
   }
@@ -133,8 +133,8 @@ std::vector<PlannedRun> planned_runs(const ProbeChoice& choice, BackendKind back
 
 MeasuringOutcome run_probe_jobs(const CalibrationRequest& request, const ProbeChoice& choice, BackendKind backend,
                                 const std::optional<TorchWorker>& torch) {
-  const std::vector<PlannedRun> planned =
-      planned_runs(choice, backend, torch ? calibration_ranks(request, *torch) : calibration_ranks(request, backend));
+  const std::vector<ProbeJob> jobs =
+      probe_jobs_for(choice, backend, torch ? calibration_ranks(request, *torch) : calibration_ranks(request, backend));
   const double usual = (choice.quick ? kQuickSeconds * (torch ? kTorchTimeFactor : 1) : kThoroughSeconds);
   const double budget = request.seconds > 0 ? request.seconds : usual * share_of_time(choice);
   const auto start = std::chrono::steady_clock::now();
@@ -142,11 +142,11 @@ MeasuringOutcome run_probe_jobs(const CalibrationRequest& request, const ProbeCh
     return std::max(0.0, budget - std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   };
   double shares_left = 0;
-  for (const PlannedRun& each : planned) shares_left += share_of_time(each.choice);
+  for (const ProbeJob& each : jobs) shares_left += share_of_time(each.choice);
 
   MeasuringOutcome outcome;
   try {
-    for (const auto& [own, ranks] : planned) {
+    for (const auto& [own, ranks] : jobs) {
       ProbeRun& run = outcome.runs.emplace_back(probes_for(own));
       const double seconds = seconds_left() * share_of_time(own) / shares_left;
       shares_left -= share_of_time(own);

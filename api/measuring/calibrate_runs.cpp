@@ -34,7 +34,7 @@ std::vector<TimedRun> read_timed_runs(const CalibrationRequest& request, std::ve
   for (std::size_t source = 0; source < request.run_files.size(); ++source) {
     const std::string& file = request.run_files[source];
     for (const MeasuredScenario& measured : read_measurements(file, base, UnknownColumns::refuse)) {
-      const Value& seconds = measured.runs.front().at("step_time_s");
+      const std::optional<double> seconds = measured.runs.front().step_seconds;
       if (measured.resolved.scenario.runtime != Runtime::torch) {
         throw InputError({file, "runtime", "native", "a run of rankcast's executor says nothing of a framework's costs",
                           "Give runs of your own training script, as rankcast.probe records them"});
@@ -43,8 +43,8 @@ std::vector<TimedRun> read_timed_runs(const CalibrationRequest& request, std::ve
         const bool of_the_file = warning.starts_with(file + ":");
         if (of_the_file && std::ranges::find(warnings, warning) == warnings.end()) warnings.push_back(warning);
       }
-      if (seconds.is_number()) {
-        runs.push_back({measured.resolved.scenario, seconds.as_real(), source, measured.name});
+      if (seconds) {
+        runs.push_back({measured.resolved.scenario, *seconds, source, measured.name});
       } else {
         warnings.push_back(fmt::format("{}: {} has no step time, and was left out", file, measured.name));
       }

@@ -9,7 +9,6 @@
 #include <fmt/core.h>
 
 #include "api/planning/throughput.hpp"
-#include "api/planning/usage.hpp"
 #include "base/error.hpp"
 #include "base/output_file.hpp"
 #include "base/statistics.hpp"
@@ -44,13 +43,12 @@ bool asks_for_nvme(const Scenario& scenario) {
 }
 
 /// Workers check this too, but a job of a thousand ranks must be refused before they are started.
-std::optional<Shortage> shortage_on_this_machine(const ProgramSet& plan, const Scenario& scenario,
-                                                 BackendKind backend) {
+std::optional<Shortage> shortage_on_this_machine(const ProgramSet& set, const Scenario& scenario, BackendKind backend) {
   std::vector<Footprint> by_program;
-  by_program.reserve(plan.programs.size());
-  for (const Program& program : plan.programs) by_program.push_back(footprint_of(program));
+  by_program.reserve(set.programs.size());
+  for (const Program& program : set.programs) by_program.push_back(footprint_of(program));
   Footprint needed;
-  for (const std::int32_t program : plan.program_of_rank) {
+  for (const std::int32_t program : set.program_of_rank) {
     const Footprint& rank = by_program[program];
     needed.host += kWorkerProcessBytes + rank.host + (backend == BackendKind::cpu ? rank.device : 0);
     needed.nvme += rank.nvme;
@@ -108,55 +106,20 @@ double typical_seconds(const Run& run, const RankMeasurement& rank, Pick pick) {
   return sample_median(samples);
 }
 
-Value measured_operations(const Run& run, const RankMeasurement& rank) {
-  Value operations = Value::list();
+MeasuredRank typical_step_of(const Run& run, const RankMeasurement& rank) {
+  MeasuredRank measured{.rank = rank.rank, .usage = rank.last_step.usage, .counts = rank.last_step.counts};
+  for (std::size_t part = 0; part < kStepParts.size(); ++part) {
+    measured.part_seconds[part] =
+        typical_seconds(run, rank, [&](const StepSample& step) { return step.section_time[part]; });
+  }
   for (const KindSample& kind : rank.steps.back().by_kind) {
     const double seconds = typical_seconds(run, rank, [&](const StepSample& step) {
       const auto found = std::ranges::find(step.by_kind, kind.kind, &KindSample::kind);
       return found == step.by_kind.end() ? 0 : found->time;
     });
-    operations.push_back(Value::object({{"kind", kind.kind}, {"calls", kind.calls}, {"time_s", seconds}}));
+    measured.operations.push_back({kind.kind, kind.calls, seconds});
   }
-  return operations;
-}
-
-Value measured_rank_value(const Run& run, const RankMeasurement& rank) {
-  Value entry = Value::object({{"ids", Value::list({rank.rank})}});
-  add_usage(entry, rank.last_step.usage);
-  entry["peak_process_bytes"] = rank.peaks.process;
-  entry["baseline_process_bytes"] = rank.peaks.baseline;
-  entry["lifetime_tensor_bytes"] = rank.peaks.tensors;
-  entry["pending_release_bytes"] = rank.peaks.pending;
-  std::size_t section = 0;
-  for (const char* key : {"forward_s", "backward_s", "optimizer_s"}) {
-    entry["time"][key] = typical_seconds(run, rank, [&](const StepSample& step) { return step.section_time[section]; });
-    ++section;
-  }
-  if (run.training.time_operations) entry["operations"] = measured_operations(run, rank);
-  for (const std::vector<Count>& counts : rank.last_step.counts) {
-    if (entry.at("counts").is_null()) entry["counts"] = Value::list();
-    entry["counts"].push_back(Value::list_of(counts));
-  }
-  return entry;
-}
-
-void add_measurements(Value& document, const Run& run) {
-  const Scenario& scenario = run.resolved.scenario;
-  const std::vector<double> seconds = run.step_seconds();
-  const double typical = sample_median(seconds);
-  document["loss"] = Value::list_of(run.losses());
-  document["step_time_s"] = typical;
-  document["step_time_spread"] = relative_spread(seconds);
-  document["step_times_s"] = Value::list_of(seconds);
-  document["warm_up_steps"] = run.warm_up_steps();
-  document["tokens_per_s_per_gpu"] = tokens_per_step(scenario) / typical / static_cast<double>(scenario.gpus);
-  if (const auto skew = run.routing_skew()) document["routing_skew"] = *skew;
-}
-
-Value document_about(const Value& backend) {
-  Value document = Value::object({{"format", kDocumentFormat}});
-  for (const auto& [key, value] : backend.members()) document[key] = value;
-  return document;
+  return measured;
 }
 
 }  // namespace
@@ -179,6 +142,18 @@ std::vector<double> Run::step_seconds() const {
     seconds.push_back(to_seconds(total) / static_cast<double>(ranks.size()));
   }
   return seconds;
+}
+
+double Run::tokens_per_s_per_gpu() const {
+  return tokens_per_step(resolved.scenario) / sample_median(step_seconds()) /
+         static_cast<double>(resolved.scenario.gpus);
+}
+
+MeasuredRun Run::measured() const {
+  MeasuredRun result{.steps = step_seconds()};
+  if (!result.steps.empty()) result.step_seconds = sample_median(result.steps);
+  for (const RankMeasurement& rank : ranks) result.ranks.push_back(typical_step_of(*this, rank));
+  return result;
 }
 
 std::optional<double> Run::routing_skew() const {
@@ -216,8 +191,8 @@ Run run(ResolvedScenario resolved, const WorkerOptions& workers, const TrainingO
   require_replaceable(training.dump_path);
   Run result{std::move(resolved), training, Value::object({{"backend", name_of(workers.backend)}})};
   const Scenario& scenario = result.resolved.scenario;
-  const ProgramSet plan = lower(scenario);  // refuses what cannot be executed before any process starts
-  if (launched_rank().size == 1) result.shortage = shortage_on_this_machine(plan, scenario, workers.backend);
+  const ProgramSet programs = lower(scenario);  // refuses what cannot be executed before any process starts
+  if (launched_rank().size == 1) result.shortage = shortage_on_this_machine(programs, scenario, workers.backend);
   if (result.shortage) return result;
 
   const Value request =
@@ -232,22 +207,6 @@ Run run(ResolvedScenario resolved, const WorkerOptions& workers, const TrainingO
   return result;
 }
 
-Value to_value(const Run& run) {
-  Value document = document_about(run.backend);
-  document["model_name"] = run.resolved.scenario.model->name;
-  document["fits"] = !run.shortage;
-  document["failure"] = run.shortage ? to_value(*run.shortage) : Value();
-  document["steps"] = run.training.steps;
-  document["seed"] = run.training.seed;
-  if (!run.ranks.empty()) add_measurements(document, run);
-  document["scenario"] = to_value(run.resolved.scenario);
-  document["assumptions"] = Value::list_of(run.resolved.assumptions);
-  document["warnings"] = Value::list_of(run.resolved.warnings);
-  Value& ranks = document["ranks"] = Value::list();
-  for (const RankMeasurement& rank : run.ranks) ranks.push_back(measured_rank_value(run, rank));
-  return document;
-}
-
 Timeline timeline_of(const RankMeasurement& rank) {
   Timeline timeline;
   for (const TimedOperation& timed : rank.last_step.operations) {
@@ -259,7 +218,8 @@ Timeline timeline_of(const RankMeasurement& rank) {
 Value run_self_check(const WorkerOptions& workers, Rank ranks) {
   const Value result = run_workers(workers, ranks, Value::object({{"kind", "self_check"}}));
   if (result.is_null()) return {};
-  Value document = document_about(result.at("backend"));
+  Value document = Value::object({{"format", kDocumentFormat}});
+  for (const auto& [key, value] : result.at("backend").members()) document[key] = value;
   document["gpus"] = ranks;
   for (const auto& [key, value] : result.at("ranks").items().front().members()) document[key] = value;
   return document;

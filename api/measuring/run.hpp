@@ -1,4 +1,4 @@
-// `rankcast run`: really train a plan, and measure it.
+// `rankcast run`: really train a job, and measure it.
 #pragma once
 
 #include <functional>
@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "api/measuring/measured_run.hpp"
 #include "model/resolve.hpp"
 #include "simulator/prediction.hpp"
 #include "worker/footprint.hpp"
@@ -30,6 +31,9 @@ struct Run {
   [[nodiscard]] Count warm_up_steps() const;
   /// Of each step after those, as the mean over ranks.
   [[nodiscard]] std::vector<double> step_seconds() const;
+  [[nodiscard]] double tokens_per_s_per_gpu() const;
+  /// With each time the median over those steps.
+  [[nodiscard]] MeasuredRun measured() const;
   /// The busiest expert's load over the mean, averaged over layers and micro-batches of the last step.
   [[nodiscard]] std::optional<double> routing_skew() const;
 };
@@ -39,7 +43,6 @@ ResolvedScenario resolve_for_executor(ScenarioRequest request, BackendKind backe
 
 Run run(ResolvedScenario resolved, const WorkerOptions& workers, const TrainingOptions& training,
         const RunProgress& progress = {});
-Value to_value(const Run& run);
 /// The last step of a run that timed its operations.
 Timeline timeline_of(const RankMeasurement& rank);
 

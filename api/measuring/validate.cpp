@@ -12,8 +12,6 @@
 #include "api/planning/throughput.hpp"
 #include "base/error.hpp"
 #include "base/statistics.hpp"
-#include "base/value_or_null.hpp"
-#include "base/version.hpp"
 #include "calibrate/profile.hpp"
 #include "machine/machine.hpp"
 #include "worker/launcher.hpp"
@@ -86,7 +84,7 @@ std::vector<MeasuredScenario> train_with_executor(const std::vector<NamedScenari
       break;
     }
     each.resolved.warnings = result.resolved.warnings;
-    each.runs.push_back(to_value(result));
+    each.runs.push_back(result.measured());
   }
   std::erase_if(measured, [](const MeasuredScenario& each) { return each.runs.empty(); });
   return measured;
@@ -115,7 +113,7 @@ std::vector<MeasuredScenario> measure_scenarios(const ValidationRequest& request
                : train_with_executor(scenarios, request, validation, progress);
 }
 
-/// A file that has passed the reader's checks may still hold figures of the wrong kind or ranks that the job lacks.
+/// A file that has passed the reader's checks may still hold ranks or counts that the job lacks.
 RunComparison compare_with_file(const MeasuredScenario& measured, const std::string& file) {
   try {
     return compare_with_runs(measured);
@@ -128,7 +126,7 @@ RunComparison compare_with_file(const MeasuredScenario& measured, const std::str
   }
 }
 
-Value arm_value(const RunComparison& arm) {
+OffloadArm offload_arm_of(const RunComparison& arm) {
   const double tokens = tokens_per_step(arm.resolved.scenario);
   const double mean = sample_mean(arm.step_seconds);
   ComparedFigure peak;
@@ -138,30 +136,23 @@ Value arm_value(const RunComparison& arm) {
                                     : *std::ranges::find(rank.counted, "tensor_bytes.peak", &ComparedFigure::name);
     if (own.measured > peak.measured) peak = own;
   }
-  return Value::object({{"name", arm.name},
-                        {"mean_step_time_s", mean},
-                        {"least_step_time_s", std::ranges::min(arm.step_seconds)},
-                        {"predicted_step_time_s", arm.step_time->predicted},
-                        {"peak_device_tensor_bytes", static_cast<Bytes>(peak.measured)},
-                        {"predicted_peak_device_tensor_bytes", static_cast<Bytes>(peak.predicted)},
-                        {"tokens_per_s", tokens / mean},
-                        {"predicted_tokens_per_s", tokens / arm.step_time->predicted}});
+  return {.name = arm.name,
+          .step_seconds = {"step", arm.step_time->predicted, mean},
+          .least_step_seconds = std::ranges::min(arm.step_seconds),
+          .device_peak = peak,
+          .tokens_per_s = {"tokens", tokens / arm.step_time->predicted, tokens / mean}};
 }
 
-/// Null unless both the pinned and the pageable arm have run.
-Value offload_benchmark_value(const std::vector<RunComparison>& arms) {
-  if (arms.size() < 2 || arms[0].name != "pinned" || arms[1].name != "pageable") return {};
-  const RunComparison& pinned = arms[0];
-  const RunComparison& pageable = arms[1];
-  Value listed = Value::list();
-  for (const RunComparison& arm : arms) listed.push_back(arm_value(arm));
-  const double fast = sample_mean(pinned.step_seconds);
-  const double slow = sample_mean(pageable.step_seconds);
-  return Value::object({{"arms", listed},
-                        {"speed_up", slow / fast},
-                        {"predicted_speed_up", pageable.step_time->predicted / pinned.step_time->predicted},
-                        {"time_saved_s", slow - fast},
-                        {"predicted_time_saved_s", pageable.step_time->predicted - pinned.step_time->predicted}});
+/// Nothing unless both the pinned and the pageable arm have run.
+std::optional<OffloadBenchmark> offload_benchmark_of(const std::vector<RunComparison>& arms) {
+  if (arms.size() < 2 || arms[0].name != "pinned" || arms[1].name != "pageable") return std::nullopt;
+  OffloadBenchmark benchmark;
+  for (const RunComparison& arm : arms) benchmark.arms.push_back(offload_arm_of(arm));
+  const ComparedFigure& pinned = benchmark.arms[0].step_seconds;
+  const ComparedFigure& pageable = benchmark.arms[1].step_seconds;
+  benchmark.speed_up = {"speed_up", pageable.predicted / pinned.predicted, pageable.measured / pinned.measured};
+  benchmark.seconds_saved = {"saved", pageable.predicted - pinned.predicted, pageable.measured - pinned.measured};
+  return benchmark;
 }
 
 template <class ErrorOf>
@@ -212,9 +203,7 @@ bool Validation::passed() const {
 }
 
 Validation validate(const ValidationRequest& request, const RunProgress& progress) {
-  Validation validation{.tolerance = request.tolerance,
-                        .judged_by_median = uses_suite(request),
-                        .offload_benchmark = request.offload_benchmark};
+  Validation validation{.tolerance = request.tolerance, .judged_by_median = uses_suite(request)};
   if (request.measured_files.empty()) {
     for (const MeasuredScenario& measured : measure_scenarios(request, validation, progress)) {
       validation.comparisons.push_back(compare_with_runs(measured));
@@ -236,32 +225,8 @@ Validation validate(const ValidationRequest& request, const RunProgress& progres
     }
     for (const std::string& warning : comparison.resolved.warnings) note_warning(validation, warning);
   }
+  if (request.offload_benchmark) validation.offload_benchmark = offload_benchmark_of(validation.comparisons);
   return validation;
-}
-
-Value to_value(const Validation& validation) {
-  const std::vector<RunComparison>& comparisons = validation.comparisons;
-  Value document = Value::object({{"format", kDocumentFormat}, {"passed", validation.passed()}});
-  for (const auto& [key, value] : validation.backend.members()) document[key] = value;
-  document["tolerance"] = validation.tolerance;
-  document["judged_by"] = validation.judged_by_median ? "median" : "each";
-  document["median_step_time_error"] = value_or_null(validation.median_time_error());
-  document["median_allocated_error"] = value_or_null(validation.median_allocated_error());
-  document["median_noise"] = validation.median_noise();
-  if (validation.shortage) (document["failure"] = to_value(*validation.shortage))["name"] = validation.too_large;
-  if (const Value benchmark = offload_benchmark_value(comparisons);
-      validation.offload_benchmark && !benchmark.is_null()) {
-    document["offload_benchmark"] = benchmark;
-  }
-  Value& not_run = document["not_run"] = Value::list();
-  for (const JobNotRun& job : validation.not_run) {
-    not_run.push_back(
-        Value::object({{"name", job.name}, {"reason", job.reason}, {"failed", job.failed}, {"details", job.details}}));
-  }
-  document["warnings"] = Value::list_of(validation.warnings);
-  Value& scenarios = document["scenarios"] = Value::list();
-  for (const RunComparison& comparison : comparisons) scenarios.push_back(to_value(comparison));
-  return document;
 }
 
 }  // namespace rankcast

@@ -34,12 +34,25 @@ struct JobNotRun {
   std::string details;  // what its ranks printed last
 };
 
+/// One way of holding offloaded tensors in host memory.
+struct OffloadArm {
+  std::string name;
+  ComparedFigure step_seconds;  // measured as the mean
+  double least_step_seconds = 0;
+  ComparedFigure device_peak, tokens_per_s;
+};
+
+struct OffloadBenchmark {
+  std::vector<OffloadArm> arms;
+  ComparedFigure speed_up, seconds_saved;  // of the pinned arm over the pageable one
+};
+
 struct Validation {
   std::vector<RunComparison> comparisons;
   Value backend;  // as it describes itself; null where nothing was run
   double tolerance = 0;
   bool judged_by_median = false;  // as the suite is; otherwise each scenario must be within the tolerance
-  bool offload_benchmark = false;
+  std::optional<OffloadBenchmark> offload_benchmark;
   std::optional<Shortage> shortage;  // of the scenario named next, which ended the validation
   std::string too_large;
   std::vector<JobNotRun> not_run;
@@ -58,6 +71,5 @@ struct Validation {
 /// Every run is a fresh set of processes. Repeats are interleaved, so that a slow spell of the machine does not fall on
 /// one scenario.
 Validation validate(const ValidationRequest& request, const RunProgress& progress = {});
-Value to_value(const Validation& validation);
 
 }  // namespace rankcast

@@ -5,15 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "api/measuring/measured_run.hpp"
 #include "model/resolve.hpp"
 
 namespace rankcast {
 
-/// A scenario and its measurements: documents as `run --json` writes them, of which any figure may be missing.
 struct MeasuredScenario {
   std::string name;
   ResolvedScenario resolved;
-  std::vector<Value> runs;
+  std::vector<MeasuredRun> runs;
 };
 
 struct ComparedFigure {
@@ -25,7 +25,7 @@ struct ComparedFigure {
 
 struct ComparedRank {
   Count rank = 0;
-  std::vector<ComparedFigure> counted;  // bytes and calls that follow from the plan, and so must be equal
+  std::vector<ComparedFigure> counted;  // bytes and calls that follow from the program, and so must be equal
   std::vector<ComparedFigure> memory;   // peaks that rest on a model of PyTorch's allocator
   std::vector<ComparedFigure> host;     // a PyTorch process's own memory, which is shown and not judged
 };
@@ -52,6 +52,5 @@ struct RunComparison {
 
 /// Times are predicted from the machine's profile alone. Only the bytes of a dropless MoE use a run's token counts.
 RunComparison compare_with_runs(const MeasuredScenario& measured);
-Value to_value(const RunComparison& comparison);
 
 }  // namespace rankcast

@@ -20,25 +20,30 @@
 namespace rankcast {
 namespace {
 
-/// A column of measured figures, and the key of a run's document that it gives.
+/// The figures of one row of a table.
+struct RowFigures : MeasuredPeaks {
+  std::optional<double> step_seconds, tokens_per_s_per_gpu;
+};
+
 struct FigureColumn {
-  std::string_view name, key;
+  std::string_view name;
+  std::optional<double> RowFigures::* figure;
   double unit = 1;
 };
 
 constexpr auto kOneGiB = static_cast<double>(kGiB);
 constexpr std::array<FigureColumn, 11> kFigureColumns{{
-    {"step_time_s", "step_time_s"},
-    {"step_time_ms", "step_time_s", 1e-3},
-    {"tokens_per_s_per_gpu", "tokens_per_s_per_gpu"},
-    {"peak_allocated_bytes", "peak_allocated_bytes"},
-    {"peak_allocated_gib", "peak_allocated_bytes", kOneGiB},
-    {"peak_reserved_bytes", "peak_reserved_bytes"},
-    {"peak_reserved_gib", "peak_reserved_bytes", kOneGiB},
-    {"peak_device_bytes", "peak_device_bytes"},
-    {"peak_device_gib", "peak_device_bytes", kOneGiB},
-    {"peak_host_bytes", "peak_host_bytes"},
-    {"peak_host_gib", "peak_host_bytes", kOneGiB},
+    {"step_time_s", &RowFigures::step_seconds},
+    {"step_time_ms", &RowFigures::step_seconds, 1e-3},
+    {"tokens_per_s_per_gpu", &RowFigures::tokens_per_s_per_gpu},
+    {"peak_allocated_bytes", &RowFigures::allocated},
+    {"peak_allocated_gib", &RowFigures::allocated, kOneGiB},
+    {"peak_reserved_bytes", &RowFigures::reserved},
+    {"peak_reserved_gib", &RowFigures::reserved, kOneGiB},
+    {"peak_device_bytes", &RowFigures::device},
+    {"peak_device_gib", &RowFigures::device, kOneGiB},
+    {"peak_host_bytes", &RowFigures::host},
+    {"peak_host_gib", &RowFigures::host, kOneGiB},
 }};
 
 ResolvedScenario resolve_measured(Value keys, ScenarioRequest base, const std::string& place) {
@@ -105,7 +110,7 @@ std::optional<MeasuredScenario> read_row(const CsvTable& table, const CsvRow& ro
   const std::string place = fmt::format("{}:{}", table.file, row.line);
   MeasuredScenario measured{fmt::format("line {}", row.line)};
   Value keys = Value::object();
-  Value run = Value::object();
+  RowFigures figures;
   for (std::size_t column = 0; column < names.size(); ++column) {
     const std::string_view name = names[column];
     if (is_missing(row.cells[column])) continue;
@@ -114,16 +119,17 @@ std::optional<MeasuredScenario> read_row(const CsvTable& table, const CsvRow& ro
     if (const ScenarioKey* key = find_scenario_key(name)) keys[name] = key_cell(table, row, column, *key);
     const auto* figure = std::ranges::find(kFigureColumns, name, &FigureColumn::name);
     if (figure != kFigureColumns.end() && !same_name(row.cells[column], "none"))
-      run[figure->key] = positive_cell(table, row, column) * figure->unit;
+      figures.*figure->figure = positive_cell(table, row, column) * figure->unit;
   }
-  if (run.members().empty()) return std::nullopt;
+  const auto is_given = [&](const FigureColumn& column) { return (figures.*column.figure).has_value(); };
+  if (std::ranges::none_of(kFigureColumns, is_given)) return std::nullopt;
   measured.resolved = resolve_measured(keys, base, place);
-  if (const Value* rate = run.find("tokens_per_s_per_gpu"); rate != nullptr && run.at("step_time_s").is_null()) {
+  if (figures.tokens_per_s_per_gpu && !figures.step_seconds) {
     const Scenario& scenario = measured.resolved.scenario;
-    const double seconds = tokens_per_step(scenario) / static_cast<double>(scenario.gpus) / rate->as_real();
-    run["step_time_s"] = seconds;
+    figures.step_seconds =
+        tokens_per_step(scenario) / static_cast<double>(scenario.gpus) / *figures.tokens_per_s_per_gpu;
   }
-  measured.runs.push_back(run);
+  measured.runs.push_back({.step_seconds = figures.step_seconds, .worst = static_cast<const MeasuredPeaks&>(figures)});
   return measured;
 }
 
@@ -152,7 +158,7 @@ std::vector<MeasuredScenario> read_table(const CsvTable& table, const ScenarioRe
 MeasuredScenario read_run_document(const Value& run, const std::string& name, const ScenarioRequest& base) {
   const auto refuse = [&](const char* key, const char* problem) {
     throw InputError({name, key, run.at(key).is_null() ? "" : shown(run.at(key)), problem,
-                      "Give the output of `rankcast run --json` or of the probe, or a CSV"});
+                      "Give the output of `rankcast run --json` or of rankcast.probe, or a CSV"});
   };
   if (run.at("format") != Value(kDocumentFormat)) refuse("format", "is not 1");
   if (!run.at("scenario").is_object()) refuse("scenario", "is missing");
@@ -163,7 +169,15 @@ MeasuredScenario read_run_document(const Value& run, const std::string& name, co
   if (const Value* runtime = run.find("runtime")) keys["runtime"] = *runtime;
   ScenarioRequest request = base;
   if (run.at("backend") == Value("cpu")) request.defaults["machine"] = "cpu";
-  return {name, resolve_measured(keys, request, name), {run}};
+  MeasuredScenario measured{name, resolve_measured(keys, request, name)};
+  try {
+    measured.runs.push_back(measured_run_from(run));
+  } catch (const std::exception& error) {
+    throw InputError({.file = name,
+                      .problem = fmt::format("its figures cannot be read ({})", error.what()),
+                      .remedy = "Give the file as it was written"});
+  }
+  return measured;
 }
 
 std::vector<MeasuredScenario> read_run_documents(std::string_view text, const std::string& path,

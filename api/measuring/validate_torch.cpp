@@ -9,7 +9,6 @@
 #include "base/document.hpp"
 #include "base/error.hpp"
 #include "base/quantity.hpp"
-#include "base/statistics.hpp"
 #include "base/system_figures.hpp"
 #include "machine/machine.hpp"
 
@@ -85,24 +84,11 @@ Value torch_job(const NamedScenario& named, const TorchWorker& worker, int threa
                         {"registers_host_memory", named.registers_host_memory}});
 }
 
-/// A step lasts as long as its slowest rank.
-Value run_document(const Value& event, bool fake_group) {
-  std::vector<double> seconds;
-  for (const Value& rank : event.at("ranks").items()) {
-    const std::vector<Value>& own = rank.at("step_times_s").items();
-    seconds.resize(own.size());
-    for (std::size_t step = 0; step < own.size(); ++step) seconds[step] = std::max(seconds[step], own[step].as_real());
-  }
-  return Value::object({{"step_time_s", sample_median(seconds)},
-                        {"step_times_s", Value::list_of(seconds)},
-                        {"fake_group", fake_group},
-                        {"ranks", event.at("ranks")}});
-}
-
 void take_job_event(const Value& event, const TorchWorker& worker, MeasuredScenario& measured, Validation& validation) {
   if (event.find("ranks") != nullptr) {
     (validation.backend = event.at("backend"))["runtime"] = "torch";
-    measured.runs.push_back(run_document(event, needs_fake_group(measured.resolved.scenario, worker)));
+    measured.runs.emplace_back(measured_run_from(event)).fake_group =
+        needs_fake_group(measured.resolved.scenario, worker);
     return;
   }
   const bool failed = event.find("error") != nullptr;

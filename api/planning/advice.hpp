@@ -12,7 +12,4 @@ search::Advice advise(const ScenarioInputs& inputs, const Simulation& simulation
 /// By key, how a real job makes the tip's changes.
 Value where_to_set(const search::Tip& tip);
 
-Value to_value(const search::Advice& advice);
-Value to_value(const std::vector<search::Tip>& tips);
-
 }  // namespace rankcast

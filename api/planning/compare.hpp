@@ -37,10 +37,4 @@ struct Comparison {
 /// Throws InputError if there are not two things to compare, or if all are refused.
 Comparison compare(const CompareRequest& request);
 
-Value to_value(const Comparison& comparison);
-/// One flat object for each scenario.
-Value comparison_rows(const Comparison& comparison);
-/// A job's main keys and figures, flat.
-Value simulation_row(const Simulation& simulation);
-
 }  // namespace rankcast

@@ -19,6 +19,4 @@ Catalogue list_builtins(bool models = true, bool machines = true);
 /// How the speed of the machine's matmuls is known, which is the best single guide to trusting it.
 Basis profile_basis(const Machine& machine);
 
-Value to_value(const Catalogue& catalogue);
-
 }  // namespace rankcast

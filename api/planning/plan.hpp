@@ -62,8 +62,4 @@ std::string summary_of(const Scenario& scenario);
 /// What a step loses most to: "compute" if that is little.
 std::string limit_of(const Simulation& simulation);
 
-Value to_value(const PlanReport& report);
-/// One flat object for each plan.
-Value plan_rows(const PlanReport& report);
-
 }  // namespace rankcast

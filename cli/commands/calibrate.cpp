@@ -7,6 +7,7 @@
 #include "cli/arguments.hpp"
 #include "cli/progress.hpp"
 #include "cli/worker_flags.hpp"
+#include "report/json/calibration_json.hpp"
 #include "report/text/format.hpp"
 #include "report/text/table.hpp"
 

@@ -3,6 +3,7 @@
 #include "cli/arguments.hpp"
 #include "cli/output_kinds.hpp"
 #include "report/csv.hpp"
+#include "report/json/comparison_json.hpp"
 #include "report/text/comparison_text.hpp"
 
 namespace rankcast {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "cli/arguments.hpp"
+#include "report/json/catalogue_json.hpp"
 #include "report/text/format.hpp"
 #include "report/text/table.hpp"
 

@@ -11,6 +11,7 @@
 #include "cli/output_kinds.hpp"
 #include "cli/progress.hpp"
 #include "report/csv.hpp"
+#include "report/json/plan_json.hpp"
 #include "report/text/format.hpp"
 #include "report/text/plan_text.hpp"
 

@@ -6,6 +6,7 @@
 #include "cli/progress.hpp"
 #include "cli/worker_flags.hpp"
 #include "model/scenario_keys.hpp"
+#include "report/json/run_json.hpp"
 #include "report/text/run_text.hpp"
 #include "report/trace.hpp"
 #include "worker/launcher.hpp"
@@ -57,8 +58,7 @@ Outcome run_training(const Arguments& arguments, const Style& style) {
                            [&](double share, std::string_view text) { progress.update(share, text); });
   if (launched_rank().rank > 0) return {};
   if (trace && !measured.shortage) trace->write(measured_trace(measured));
-  const Value document = to_value(measured);
-  return {document, render_run(measured, document, style),
+  return {to_value(measured), render_run(measured, style),
           measured.shortage ? ExitStatus::does_not_fit : ExitStatus::done};
 }
 
@@ -67,13 +67,12 @@ Outcome run_training(const Arguments& arguments, const Style& style) {
 Command run_command() {
   return {
       .name = "run",
-      .summary = "Really train this plan, and measure it",
+      .summary = "Really train this job, and measure it",
       .description =
-          "Trains the model on seeded tokens by executing the plan that `simulate --runtime native` prices, and "
-          "measures "
-          "loss, step time, memory and collectives. Starts its own ranks on this machine, or joins the job of mpirun "
-          "or "
-          "srun. Exits with status 3, having allocated nothing, if the plan does not fit this machine.",
+          "Trains the model on seeded tokens by executing the program that `simulate --runtime native` prices, and "
+          "measures loss, step time, memory and collectives. Starts its own ranks on this machine, or joins the job of "
+          "mpirun or "
+          "srun. Exits with status 3, having allocated nothing, if the job does not fit this machine.",
       .examples = {{"ZeRO-3 on two ranks of this machine's cores",
                     "rankcast run --model gpt2 --gpus 2 --zero-stage 3 --seq-len 128 --steps 5"},
                    {"Two nodes of eight GPUs", "mpirun -n 16 rankcast run job.yaml --backend cuda --json"},

@@ -6,6 +6,7 @@
 #include "cli/arguments.hpp"
 #include "cli/output_kinds.hpp"
 #include "report/html/timeline_data.hpp"
+#include "report/json/advice_json.hpp"
 #include "report/text/plan_text.hpp"
 #include "report/text/simulation_text.hpp"
 #include "report/trace.hpp"

@@ -5,6 +5,7 @@
 #include "base/quantity.hpp"
 #include "cli/progress.hpp"
 #include "cli/worker_flags.hpp"
+#include "report/json/validation_json.hpp"
 #include "report/text/validation_text.hpp"
 
 namespace rankcast {
@@ -75,9 +76,8 @@ Outcome run_validate(const Arguments& arguments, const Style& style) {
   Progress progress;
   const Validation validation =
       validate(request, [&](double share, std::string_view text) { progress.update(share, text); });
-  const Value document = to_value(validation);
   const ExitStatus failure = validation.ran_out_of_memory() ? ExitStatus::does_not_fit : ExitStatus::out_of_tolerance;
-  return {document, render_validation(validation, document, style), validation.passed() ? ExitStatus::done : failure};
+  return {to_value(validation), render_validation(validation, style), validation.passed() ? ExitStatus::done : failure};
 }
 
 }  // namespace
@@ -107,7 +107,7 @@ Command validate_command() {
            {.name = "measured",
             .kind = OptionKind::path,
             .placeholder = "FILE",
-            .help = "Run nothing; compare with the output of `run --json` or the probe, or with a CSV",
+            .help = "Run nothing; compare with the output of `run --json` or rankcast.probe, or with a CSV",
             .several = true},
            {"offload-benchmark", OptionKind::flag, "", "ZeRO-3 offload with pinned against pageable host memory"},
            {"hidden", OptionKind::text, "N", "The width of a synthetic Llama, in place of --model (default: 512)"},

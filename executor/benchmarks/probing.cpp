@@ -35,7 +35,9 @@ Bytes memory_taken_by(Backend& backend, const Group& group, CollectiveKind kind)
 Value describe_backend(const Backend& backend, const std::string& nvme_path) {
   Value description = backend.describe();
   if (nvme_path.empty()) return description;
-  for (const std::string& warning : drive_warnings(nvme_path)) description["warnings"].push_back(warning);
+  const std::vector<std::string> warnings = drive_warnings(nvme_path);
+  description["drive_warnings"] = Value::list_of(warnings);  // those that put the drive's figures in doubt
+  for (const std::string& warning : warnings) description["warnings"].push_back(warning);
   return description;
 }
 

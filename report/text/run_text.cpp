@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "base/statistics.hpp"
 #include "report/text/format.hpp"
 #include "report/text/simulation_text.hpp"
 #include "report/text/table.hpp"
@@ -28,18 +29,15 @@ std::string render_losses(const std::vector<double>& losses, const Style& style)
   return wrap("Loss  ", joined(shown, " "), style.width);
 }
 
-std::string render_step(const Value& document) {
-  const Value& time = document.at("ranks").items().front().at("time");
+std::string render_step(const Run& run, const MeasuredRun& measured) {
+  const auto [forward, backward, optimizer] = measured.ranks.front().part_seconds;
   std::string text = fmt::format(
       "Step  {} +/- {} (median of {}), {} tokens/s a rank\n      forward {}, backward {}, optimizer {}\n",
-      format_seconds(document.at("step_time_s").as_real()), format_percent(document.at("step_time_spread").as_real()),
-      plural(std::ssize(document.at("step_times_s").items()), "step"),
-      format_count(static_cast<Count>(document.at("tokens_per_s_per_gpu").as_real())),
-      format_seconds(time.at("forward_s").as_real()), format_seconds(time.at("backward_s").as_real()),
-      format_seconds(time.at("optimizer_s").as_real()));
-  if (const Value* skew = document.find("routing_skew")) {
-    text += fmt::format("Skew  {:.2f}, the busiest expert's load over the mean\n", skew->as_real());
-  }
+      format_seconds(sample_median(measured.steps)), format_percent(relative_spread(measured.steps)),
+      plural(std::ssize(measured.steps), "step"), format_count(static_cast<Count>(run.tokens_per_s_per_gpu())),
+      format_seconds(forward.value_or(0)), format_seconds(backward.value_or(0)), format_seconds(optimizer.value_or(0)));
+  if (const auto skew = run.routing_skew())
+    text += fmt::format("Skew  {:.2f}, the busiest expert's load over the mean\n", *skew);
   return text;
 }
 
@@ -62,25 +60,24 @@ std::string render_measured_memory(const Run& run, const Style& style) {
   return fmt::format("\n{}\n{}", style.bold("Tensor bytes in a step, and the process's peak"), render(table, style));
 }
 
-std::string render_traffic(const Value& rank, const Style& style) {
+std::string render_traffic(const RankUsage& usage, const Style& style) {
   Table table{{{"Kind"}, {"Calls", Align::right}, {"Bytes", Align::right}}};
-  for (const auto& [kind, traffic] : rank.at("collectives").members()) {
-    const Count calls = traffic.at("calls").as_integer();
-    if (calls > 0) table.rows.push_back({kind, format_count(calls), format_bytes(traffic.at("bytes").as_integer())});
+  for (std::size_t kind = 0; kind < kCountedCollectives; ++kind) {
+    const auto [calls, bytes] = usage.collectives[kind];
+    if (calls == 0) continue;
+    table.rows.push_back(
+        {std::string(name_of(static_cast<CollectiveKind>(kind))), format_count(calls), format_bytes(bytes)});
   }
   return table.rows.empty()
              ? ""
              : fmt::format("\n{}\n{}", style.bold("Collectives of rank 0 in a step"), render(table, style));
 }
 
-std::string render_measured_operations(const Value& rank, const Style& style) {
-  std::vector<Value> kinds = rank.at("operations").items();
-  std::ranges::sort(kinds, std::greater(), [](const Value& kind) { return kind.at("time_s").as_real(); });
+std::string render_measured_operations(std::vector<MeasuredKind> kinds, const Style& style) {
+  std::ranges::sort(kinds, std::greater(), &MeasuredKind::seconds);
   Table table{{{"Kind"}, {"Calls", Align::right}, {"Time", Align::right}}};
-  for (const Value& kind : kinds) {
-    table.rows.push_back({kind.at("kind").as_text(), format_count(kind.at("calls").as_integer()),
-                          format_seconds(kind.at("time_s").as_real())});
-  }
+  for (const auto& [kind, calls, seconds] : kinds)
+    table.rows.push_back({kind, format_count(calls), format_seconds(seconds)});
   return kinds.empty() ? ""
                        : fmt::format("\n{}\n{}", style.bold("Operations of rank 0 in a step"), render(table, style));
 }
@@ -98,17 +95,18 @@ std::string describe_shortage(const Shortage& shortage) {
                      format_bytes(shortage.available));
 }
 
-std::string render_run(const Run& run, const Value& document, const Style& style) {
+std::string render_run(const Run& run, const Style& style) {
   std::string text = wrap("", describe_job(run.resolved.scenario), style.width) + '\n';
   if (run.shortage) {
     text += fmt::format("{} this machine: it {}.\nNothing was run. Try a smaller model or batch.\n",
                         style.bad("Does not fit"), describe_shortage(*run.shortage));
   } else {
-    const Value& first_rank = document.at("ranks").items().front();
+    const MeasuredRun measured = run.measured();
     text += fmt::format("{} {} on {}\n", style.good("Trained"), plural(run.training.steps, "step"),
-                        describe_backend(document));
-    text += render_losses(run.losses(), style) + render_step(document) + render_measured_memory(run, style) +
-            render_traffic(first_rank, style) + render_measured_operations(first_rank, style);
+                        describe_backend(run.backend));
+    text += render_losses(run.losses(), style) + render_step(run, measured) + render_measured_memory(run, style) +
+            render_traffic(run.ranks.front().last_step.usage, style) +
+            render_measured_operations(measured.ranks.front().operations, style);
   }
   return text + render_notes(run.resolved.warnings, run.resolved.assumptions, style);
 }

@@ -8,8 +8,7 @@
 
 namespace rankcast {
 
-/// `document` is to_value(run).
-std::string render_run(const Run& run, const Value& document, const Style& style);
+std::string render_run(const Run& run, const Style& style);
 std::string render_self_check(const Value& document, const Style& style);
 
 /// "needs 120 GiB of host memory, and 22.1 GiB are available"

@@ -92,28 +92,22 @@ std::string render_furthest(const Validation& validation, const Style& style) {
   return style.bold("Furthest off: " + printable(furthest.name)) + '\n' + details;
 }
 
-std::string render_offload_benchmark(const Value& benchmark, const Style& style) {
+std::string render_offload_benchmark(const OffloadBenchmark& benchmark, const Style& style) {
   Table table{{{"Arm"}}};
   for (const char* heading : {"Mean step", "Least", "Predicted", "Device peak", "Predicted", "Tokens/s", "Predicted"}) {
     table.columns.push_back({heading, Align::right});
   }
-  for (const Value& arm : benchmark.at("arms").items()) {
-    auto& row = table.rows.emplace_back(1, arm.at("name").as_text());
-    for (const char* key : {"mean_step_time_s", "least_step_time_s", "predicted_step_time_s"}) {
-      row.push_back(format_seconds(arm.at(key).as_real()));
-    }
-    for (const char* key : {"peak_device_tensor_bytes", "predicted_peak_device_tensor_bytes"}) {
-      row.push_back(format_bytes(arm.at(key).as_integer()));
-    }
-    for (const char* key : {"tokens_per_s", "predicted_tokens_per_s"}) {
-      row.push_back(format_count(std::llround(arm.at(key).as_real())));
-    }
+  for (const OffloadArm& arm : benchmark.arms) {
+    table.rows.push_back(
+        {arm.name, format_seconds(arm.step_seconds.measured), format_seconds(arm.least_step_seconds),
+         format_seconds(arm.step_seconds.predicted), format_bytes(std::llround(arm.device_peak.measured)),
+         format_bytes(std::llround(arm.device_peak.predicted)), format_count(std::llround(arm.tokens_per_s.measured)),
+         format_count(std::llround(arm.tokens_per_s.predicted))});
   }
   return fmt::format(
       "{}\n{}  Speed-up from pinning {:.2f} (predicted {:.2f}); time saved in a step {:.1f} ms (predicted {:.1f})\n\n",
-      style.bold("ZeRO-3 offload"), render(table, style), benchmark.at("speed_up").as_real(),
-      benchmark.at("predicted_speed_up").as_real(), 1e3 * benchmark.at("time_saved_s").as_real(),
-      1e3 * benchmark.at("predicted_time_saved_s").as_real());
+      style.bold("ZeRO-3 offload"), render(table, style), benchmark.speed_up.measured, benchmark.speed_up.predicted,
+      1e3 * benchmark.seconds_saved.measured, 1e3 * benchmark.seconds_saved.predicted);
 }
 
 /// Jobs that share a reason share a paragraph.
@@ -151,11 +145,11 @@ std::string render_judgement(const Validation& validation, const Style& style) {
 
 }  // namespace
 
-std::string render_validation(const Validation& validation, const Value& document, const Style& style) {
+std::string render_validation(const Validation& validation, const Style& style) {
   std::string text;
   if (!validation.comparisons.empty())
     text = render_overview(validation, style) + '\n' + render_furthest(validation, style);
-  if (const Value* benchmark = document.find("offload_benchmark")) text += render_offload_benchmark(*benchmark, style);
+  if (const auto& benchmark = validation.offload_benchmark) text += render_offload_benchmark(*benchmark, style);
   const bool single = validation.comparisons.size() == 1;
   return text + render_not_run(validation.not_run, style) + render_judgement(validation, style) +
          render_notes(validation.warnings,

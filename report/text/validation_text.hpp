@@ -8,7 +8,7 @@
 
 namespace rankcast {
 
-/// A line for each scenario, then the one that is furthest off in detail. `document` is to_value(validation).
-std::string render_validation(const Validation& validation, const Value& document, const Style& style);
+/// A line for each scenario, then the one that is furthest off in detail.
+std::string render_validation(const Validation& validation, const Style& style);
 
 }  // namespace rankcast

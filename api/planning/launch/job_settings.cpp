@@ -193,13 +193,4 @@ std::vector<JobChange> job_changes(const Scenario& before, const ResolvedScenari
   return changes;
 }
 
-Value to_value(const std::vector<JobChange>& changes) {
-  Value list = Value::list();
-  for (const JobChange& change : changes) {
-    list.push_back(
-        Value::object({{"key", change.key}, {"from", change.from}, {"to", change.to}, {"where", change.where}}));
-  }
-  return list;
-}
-
 }  // namespace rankcast

@@ -25,6 +25,4 @@ struct JobChange {
 /// Every setting in which `after` differs from `before`.
 std::vector<JobChange> job_changes(const Scenario& before, const ResolvedScenario& after);
 
-Value to_value(const std::vector<JobChange>& changes);
-
 }  // namespace rankcast

@@ -1,6 +1,5 @@
 #include "api/planning/launch/launch_duties.hpp"
 
-#include <array>
 #include <string>
 #include <string_view>
 
@@ -67,11 +66,23 @@ void add_tool_keys(const ResolvedScenario& resolved, ScriptLines& duties) {
   duties.add_if(job.spec().wraps_modules() && job.grad_accum > 1, "be given " + where_to_set(resolved, "no_sync"));
 }
 
+std::string_view attn_implementation(AttentionKind kind) {
+  switch (kind) {
+    case AttentionKind::sdpa:
+      return "sdpa";
+    case AttentionKind::flash:
+      return "flash_attention_2";
+    case AttentionKind::flash3:
+      return "flash_attention_3";
+    case AttentionKind::eager:
+    case AttentionKind::fused_softmax:
+      break;
+  }
+  return "eager";
+}
+
 void add_loading(const Scenario& job, ScriptLines& duties) {
-  constexpr std::array<std::string_view, 5> kAttention{"sdpa", "flash_attention_2", "flash_attention_3", "eager",
-                                                       "eager"};
-  duties.add(fmt::format("load the model with attn_implementation=\"{}\"",
-                         kAttention[static_cast<std::size_t>(job.attention)]));
+  duties.add(fmt::format("load the model with attn_implementation=\"{}\"", attn_implementation(job.attention)));
   duties.add_if(job.attention == AttentionKind::fused_softmax, "fuse the scale, mask and softmax of attention");
   // transformers 5 loads in the checkpoint's type, and under DDP nothing else makes fp32 weights.
   const bool keeps_fp32 =
@@ -91,6 +102,8 @@ void add_trainer_habits(const Scenario& job, ScriptLines& duties) {
                 fmt::format("load the model with distributed_config=DistributedConfig(tp_size={}, fsdp_size={})",
                             job.tp, job.dp() * job.cp));
   duties.add_if(job.optimizer == OptimizerKind::adamw_loop, "make AdamW with foreach=False");
+  duties.add_if(job.optimizer == OptimizerKind::muon,
+                "give the Trainer an optimizer of its own: Muon for the layers' matrices");
   // Liger's own default is its fused linear loss.
   duties.add_if(job.kernels == Kernels::fused && job.loss != LossKind::fused_linear_ce,
                 fmt::format(R"(set liger_kernel_config={{"fused_linear_cross_entropy": False, "cross_entropy": {}}})",

@@ -25,10 +25,22 @@ bool mixes_precision(const Scenario& job) {
 }
 
 std::string_view trainer_optimizer(OptimizerKind kind) {
-  // The Trainer has no name for AdamW's loop; its unfused one takes foreach.
-  constexpr std::array<std::string_view, 6> kNames{"adamw_torch_fused", "adamw_torch", "adamw_torch",
-                                                   "adamw_bnb_8bit",    "lion_32bit",  "sgd"};
-  return kNames[static_cast<std::size_t>(kind)];
+  switch (kind) {
+    case OptimizerKind::adamw_fused:
+      return "adamw_torch_fused";
+    case OptimizerKind::adamw_8bit:
+      return "adamw_bnb_8bit";
+    case OptimizerKind::lion:
+      return "lion_32bit";
+    case OptimizerKind::sgd:
+      return "sgd";
+    case OptimizerKind::adamw_foreach:
+    // The Trainer has no name for these two, so the script is told to make them.
+    case OptimizerKind::adamw_loop:
+    case OptimizerKind::muon:
+      break;
+  }
+  return "adamw_torch";
 }
 
 ScriptLines trainer_arguments(const Scenario& job) {

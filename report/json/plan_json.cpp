@@ -1,21 +1,24 @@
-// A PlanReport in words, as JSON and as rows.
-#include <algorithm>
-#include <array>
-#include <utility>
+#include "report/json/plan_json.hpp"
 
-#include <fmt/core.h>
+#include <vector>
 
-#include "api/planning/advice.hpp"
-#include "api/planning/compare.hpp"
-#include "api/planning/plan.hpp"
 #include "base/value_or_null.hpp"
 #include "base/version.hpp"
-#include "model/scenario_names.hpp"
-#include "model/specs/sharding.hpp"
+#include "report/json/advice_json.hpp"
+#include "report/json/comparison_json.hpp"
 #include "search/changes.hpp"
 
 namespace rankcast {
 namespace {
+
+Value job_changes_value(const std::vector<JobChange>& changes) {
+  Value list = Value::list();
+  for (const JobChange& change : changes) {
+    list.push_back(
+        Value::object({{"key", change.key}, {"from", change.from}, {"to", change.to}, {"where", change.where}}));
+  }
+  return list;
+}
 
 Value cost_value(const TrainingCost& cost) {
   return Value::object({{"gpu_hours_per_billion_tokens", cost.gpu_hours_per_billion_tokens},
@@ -43,42 +46,6 @@ Value ranked_plan_value(const RankedPlan& plan) {
 
 }  // namespace
 
-std::string summary_of(const Scenario& scenario) {
-  std::string text = short_sharding_name(scenario);
-  const Count hpz = scenario.zero_stage == 3 ? scenario.deepspeed.hpz_partition_size : 1;
-  for (const auto& [name, size] : {std::pair{"tp", scenario.tp},
-                                   {"pp", scenario.pp},
-                                   {"vpp", scenario.vpp},
-                                   {"cp", scenario.cp},
-                                   {"ep", scenario.ep},
-                                   {"hpZ", hpz},
-                                   {"shard group", scenario.shard_group}}) {
-    if (size > 1) text += fmt::format(", {} {}", name, size);
-  }
-  const std::string_view optimizer = name_of(scenario.offload_optimizer);
-  if (scenario.offload_param != Offload::none) {
-    text += fmt::format(", offload {}+{}", optimizer, name_of(scenario.offload_param));
-  } else if (scenario.offload_optimizer != Offload::none) {
-    text += fmt::format(", offload {}", optimizer);
-  }
-  if (scenario.no_sync && scenario.grad_accum > 1) text += ", no_sync";
-  if (scenario.recompute != Recompute::none)
-    text += scenario.recompute == Recompute::full ? ", recompute" : ", selective";
-  return text;
-}
-
-std::string limit_of(const Simulation& simulation) {
-  constexpr Nanoseconds kNoticedFrom = 10;  // a loss of one part in so many
-  const Scenario& scenario = simulation.scenario();
-  const TimeSplit& time = simulation.worst_rank().time;
-  // A repeated forward pass is about a quarter of the compute.
-  const std::array losses{std::pair{time.exposed_communication, "traffic"}, std::pair{time.exposed_offload, "offload"},
-                          std::pair{time.idle, scenario.pp > 1 ? "bubble" : "host"},
-                          std::pair{scenario.recompute == Recompute::full ? time.compute / 4 : 0, "recompute"}};
-  const auto [lost, name] = std::ranges::max(losses, {}, [](const auto& loss) { return loss.first; });
-  return lost * kNoticedFrom > simulation.prediction.step_time ? name : "compute";
-}
-
 Value to_value(const PlanReport& report) {
   Value plans = Value::list();
   Value fewest;
@@ -101,7 +68,7 @@ Value to_value(const PlanReport& report) {
                         {"maximized", maximized},
                         {"undecided_by", to_value(report.undecided())},
                         {"plans", plans},
-                        {"changed", to_value(report.changed)},
+                        {"changed", job_changes_value(report.changed)},
                         {"suggestions", to_value(report.suggestions)},
                         {"nearest_miss", report.nearest_miss ? ranked_plan_value(*report.nearest_miss) : Value()},
                         {"advice", report.nearest_miss ? to_value(report.advice) : Value()},

@@ -1,0 +1,31 @@
+#include "report/json/advice_json.hpp"
+
+#include "search/changes.hpp"
+
+namespace rankcast {
+
+Value to_value(const search::Advice& advice) {
+  return Value::object(
+      {{"remedies", to_value(advice.remedies)}, {"futile", to_value(advice.futile)}, {"complete", advice.complete}});
+}
+
+Value to_value(const std::vector<search::Tip>& tips) {
+  Value list = Value::list();
+  for (const search::Tip& tip : tips) {
+    const Simulation simulation = simulation_of(tip.trial.resolved, tip.trial.prediction);
+    const Verdict verdict = simulation.uncertainty.verdict;
+    list.push_back(Value::object({{"changes", tip.changes},
+                                  {"flags", search::as_flags(tip.changes)},
+                                  {"note", tip.note},
+                                  {"where", where_to_set(tip)},
+                                  {"fits", verdict == Verdict::unknown ? Value() : Value(simulation.fits())},
+                                  {"verdict", name_of(verdict)},
+                                  {"needed_device_bytes", needed_device_bytes(simulation.prediction)},
+                                  {"peak_host_bytes", simulation.overall_peak().host},
+                                  {"step_time_s", simulation.step_seconds()},
+                                  {"tokens_per_s_per_gpu", simulation.tokens_per_s_per_gpu()}}));
+  }
+  return list;
+}
+
+}  // namespace rankcast

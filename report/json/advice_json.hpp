@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "api/planning/advice.hpp"
+
+namespace rankcast {
+
+Value to_value(const search::Advice& advice);
+Value to_value(const std::vector<search::Tip>& tips);
+
+}  // namespace rankcast

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "api/measuring/calibrate.hpp"
+
+namespace rankcast {
+
+Value to_value(const Calibration& calibration);
+
+}  // namespace rankcast
