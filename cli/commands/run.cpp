@@ -74,7 +74,7 @@ Command run_command() {
           "mpirun or "
           "srun. Exits with status 3, having allocated nothing, if the job does not fit this machine.",
       .examples = {{"ZeRO-3 on two ranks of this machine's cores",
-                    "rankcast run --model gpt2 --gpus 2 --zero-stage 3 --seq-len 128 --steps 5"},
+                    "rankcast run --model tiny-llama --gpus 2 --zero-stage 3 --seq-len 128 --steps 5"},
                    {"Two nodes of eight GPUs", "mpirun -n 16 rankcast run job.yaml --backend cuda --json"},
                    {"Test a backend's kernels and collectives", "rankcast run --self-check"}},
       .options = with_worker_flags(
