@@ -1,7 +1,10 @@
 // The choices that a scenario makes and a program carries, since neither folder may use the other.
 #pragma once
 
+#include <array>
 #include <cstdint>
+
+#include "base/named.hpp"
 
 namespace rankcast {
 
@@ -21,5 +24,48 @@ enum class Activation : std::uint8_t {
 };
 
 enum class OptimizerKind : std::uint8_t { adamw_fused, adamw_foreach, adamw_loop, adamw_8bit, lion, sgd, muon };
+
+/// Which of the runtime profile's costs of Python code apply.
+struct HostCosts {
+  bool fsdp_hooks = false;
+  bool wrapped_launches = false;  // each kernel is called through the framework's own autograd functions
+};
+
+constexpr auto names_of(Runtime) {
+  using enum Runtime;
+  return std::to_array<Named<Runtime>>({{torch, "torch"}, {native, "native"}});
+}
+
+constexpr auto names_of(AllocatorMode) {
+  using enum AllocatorMode;
+  return std::to_array<Named<AllocatorMode>>({{standard, "default"}, {expandable_segments, "expandable_segments"}});
+}
+
+constexpr auto names_of(AttentionKind) {
+  using enum AttentionKind;
+  return std::to_array<Named<AttentionKind>>(
+      {{sdpa, "sdpa"}, {flash, "flash"}, {flash3, "flash3"}, {eager, "eager"}, {fused_softmax, "fused_softmax"}});
+}
+
+constexpr auto names_of(OptimizerKind) {
+  using enum OptimizerKind;
+  return std::to_array<Named<OptimizerKind>>({{adamw_fused, "adamw_fused"},
+                                              {adamw_foreach, "adamw_foreach"},
+                                              {adamw_loop, "adamw_loop"},
+                                              {adamw_8bit, "adamw_8bit"},
+                                              {lion, "lion"},
+                                              {sgd, "sgd"},
+                                              {muon, "muon"}});
+}
+
+constexpr auto names_of(Activation) {
+  using enum Activation;
+  return std::to_array<Named<Activation>>({{silu, "silu"},
+                                           {gelu, "gelu"},
+                                           {gelu_tanh, "gelu_tanh"},
+                                           {gelu_new, "gelu_new"},
+                                           {relu, "relu"},
+                                           {clamped_silu, "clamped_silu"}});
+}
 
 }  // namespace rankcast

@@ -96,15 +96,13 @@ RunProblem::RunProblem(std::span<const TimedRun> runs) : runs_(runs) {
 std::vector<std::vector<double>> RunProblem::residuals_at(std::span<const RunPoint> points) const {
   std::vector<std::vector<double>> residuals(points.size(), std::vector<double>(runs_.size()));
   for_each_index(runs_.size(), 0, [&](std::size_t run) {
-    Scenario scenario = runs_[run].scenario;
-    const ProgramSet plan = lower(scenario, RankDetail::heaviest);
+    const ProgramSet programs = lower(runs_[run].scenario, RankDetail::heaviest);
     for (std::size_t at = 0; at < points.size(); ++at) {
-      const auto tuning = std::make_shared<Tuning>(*runs_[run].scenario.machine);
+      Tuning tuning(*runs_[run].scenario.machine);
       for (std::size_t index = 0; index < tunables_.size(); ++index) {
-        (*tuning)[tunables_[index]] *= std::exp(points[at][index]);
+        tuning[tunables_[index]] *= std::exp(points[at][index]);
       }
-      scenario.machine = {tuning, &tuning->machine};
-      const Prediction prediction = simulate(plan, scenario, {.runtime = tuning->runtime});
+      const Prediction prediction = simulate(programs, tuning.machine, {.runtime = tuning.runtime});
       residuals[at][run] = std::log(to_seconds(prediction.step_time) / runs_[run].step_seconds);
     }
   });

@@ -108,7 +108,7 @@ void Interpreter::fail(const Op* op, const std::exception& error) {
 void Interpreter::run_call(const Call& call) {
   const OpBlock& block = program_.blocks[call.block];
   call_ = call;
-  section_ = block.section;
+  section_ = counted_as(block.section);
   counts_.select(call.slot);
   note_live_bytes();
   for (const Op& op : block.ops) {

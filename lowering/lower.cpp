@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lowering/deepspeed/representatives.hpp"
+#include "lowering/header.hpp"
 #include "lowering/policies.hpp"
 #include "program/communicators.hpp"
 
@@ -151,7 +152,7 @@ Program lower_rank(const Scenario& scenario, Rank rank) {
 }
 
 ProgramSet lower(const Scenario& scenario, RankDetail detail) {
-  ProgramSet program_set;
+  ProgramSet program_set{.header = header_of(scenario)};
   program_set.program_of_rank.resize(scenario.gpus);
   if (detail == RankDetail::every_rank) {
     for (Rank rank = 0; rank < scenario.gpus; ++rank) {

@@ -31,6 +31,8 @@ Group Placement::group(GroupRole role) const {
     case GroupRole::data:
       return axis(role, tp_, data_);
     case GroupRole::tensor:
+    case GroupRole::expert_tensor:
+    case GroupRole::expert_mesh:
       return axis(role, 1, tp_);
     case GroupRole::context:
       return axis(role, tp_, cp_);
@@ -54,6 +56,8 @@ Group Placement::group(GroupRole role) const {
       return {role, rank_ % stage_size, std::max(1, pp_ - 1) * stage_size, std::min(pp_, 2)};
     case GroupRole::forward_link:
     case GroupRole::backward_link:
+    case GroupRole::mirror:
+    case GroupRole::other:
       break;
   }
   throw std::logic_error("a link is either outgoing or incoming");

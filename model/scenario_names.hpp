@@ -14,16 +14,6 @@ constexpr auto names_of(Framework) {
       {{deepspeed, "deepspeed"}, {fsdp1, "fsdp1"}, {fsdp2, "fsdp2"}, {ddp, "ddp"}, {megatron, "megatron"}});
 }
 
-constexpr auto names_of(Runtime) {
-  using enum Runtime;
-  return std::to_array<Named<Runtime>>({{torch, "torch"}, {native, "native"}});
-}
-
-constexpr auto names_of(AllocatorMode) {
-  using enum AllocatorMode;
-  return std::to_array<Named<AllocatorMode>>({{standard, "default"}, {expandable_segments, "expandable_segments"}});
-}
-
 constexpr auto names_of(Offload) {
   using enum Offload;
   return std::to_array<Named<Offload>>({{none, "none"}, {cpu, "cpu"}, {nvme, "nvme"}});
@@ -45,12 +35,6 @@ constexpr auto names_of(Precision) {
       {{bf16, "bf16"}, {fp16, "fp16"}, {fp32, "fp32"}, {bf16_pure, "bf16_pure"}, {fp8, "fp8"}});
 }
 
-constexpr auto names_of(AttentionKind) {
-  using enum AttentionKind;
-  return std::to_array<Named<AttentionKind>>(
-      {{sdpa, "sdpa"}, {flash, "flash"}, {flash3, "flash3"}, {eager, "eager"}, {fused_softmax, "fused_softmax"}});
-}
-
 constexpr auto names_of(Kernels) {
   using enum Kernels;
   return std::to_array<Named<Kernels>>({{eager, "eager"}, {fused, "fused"}, {compiled, "compiled"}});
@@ -66,17 +50,6 @@ constexpr auto names_of(Recompute) {
   using enum Recompute;
   return std::to_array<Named<Recompute>>(
       {{none, "none"}, {selective, "selective"}, {full, "full"}, {per_op, "per_op"}});
-}
-
-constexpr auto names_of(OptimizerKind) {
-  using enum OptimizerKind;
-  return std::to_array<Named<OptimizerKind>>({{adamw_fused, "adamw_fused"},
-                                              {adamw_foreach, "adamw_foreach"},
-                                              {adamw_loop, "adamw_loop"},
-                                              {adamw_8bit, "adamw_8bit"},
-                                              {lion, "lion"},
-                                              {sgd, "sgd"},
-                                              {muon, "muon"}});
 }
 
 constexpr auto names_of(ParamGroups) {

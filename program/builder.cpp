@@ -18,7 +18,9 @@ std::int32_t push_entry(std::vector<T>& table, const T& entry) {
 
 /// All that tells apart two kernels of one kind, for the kinds that make up most of a program.
 std::optional<float> sole_setting(const Kernel& launched) {
-  if (const auto* opaque = std::get_if<kernel::Opaque>(&launched)) return static_cast<float>(opaque->pattern);
+  if (const auto* opaque = std::get_if<kernel::Opaque>(&launched); opaque != nullptr && opaque->flops == 0) {
+    return static_cast<float>(opaque->pattern);
+  }
   if (const auto* fill = std::get_if<kernel::Fill>(&launched)) return fill->value;
   if (const auto* copy = std::get_if<kernel::Copy>(&launched)) return copy->scale;
   if (const auto* add = std::get_if<kernel::Add>(&launched)) return add->scale;
@@ -41,13 +43,19 @@ std::int32_t push_kernel(std::vector<Kernel>& table, const Kernel& launched) {
 void ProgramBuilder::emit(OpKind kind, std::int32_t subject, std::span<const Operand> operands, std::int32_t detail) {
   if (operands.size() > std::numeric_limits<std::uint16_t>::max()) throw std::length_error("too many operands");
   ops_.push_back({kind, stream_, static_cast<std::uint16_t>(operands.size()),
-                  static_cast<std::int32_t>(program_.operands.size()), subject, detail, module_});
+                  static_cast<std::int32_t>(program_.operands.size()), subject, detail, module_, replays_});
   for (const Operand& operand : operands) program_.operands.push_back(operand);
 }
 
 Operand ProgramBuilder::declare(const char* name, DType dtype, Extent elements, Category category, Tier tier) {
   const BufferId buffer =
-      push_entry(program_.buffers, Buffer{name, elements * size_of(dtype), module_, category, tier});
+      push_entry(program_.buffers, Buffer{.name = name,
+                                          .bytes = elements * size_of(dtype),
+                                          .module = module_,
+                                          .category = category,
+                                          .tier = tier,
+                                          .pool = replays_ && tier == Tier::device ? Pool::graph : Pool::cached,
+                                          .expert = for_experts_});
   return {buffer, dtype, Access::read, 0, elements};
 }
 
@@ -59,8 +67,14 @@ Operand ProgramBuilder::allocate(const char* name, DType dtype, Extent elements,
   return tensor;
 }
 
+Operand ProgramBuilder::allocate_external(const char* name, DType dtype, Extent elements) {
+  const Operand tensor = allocate(name, dtype, elements, Category::buckets);
+  program_.buffers[tensor.buffer].pool = Pool::external;
+  return tensor;
+}
+
 void ProgramBuilder::release(const Operand& tensor, StreamMask recorded_on) {
-  emit(OpKind::release, tensor.buffer, {}, recorded_on);
+  emit(OpKind::release, tensor.buffer, {}, static_cast<std::int32_t>(recorded_on));
 }
 
 void ProgramBuilder::rename(const Operand& from, const Operand& to) {

@@ -44,12 +44,19 @@ class ProgramBuilder {
   ScopedValue<Stream> on(Stream stream) { return {stream_, stream}; }
   [[nodiscard]] ModuleId module() const { return module_; }
   ScopedValue<ModuleId> within(ModuleId module) { return {module_, module}; }
+  /// Operations are replayed by a CUDA graph, and buffers that are declared lie in its pool.
+  [[nodiscard]] bool replays() const { return replays_; }
+  ScopedValue<bool> in_cuda_graph(bool captured = true) { return {replays_, captured}; }
+  /// Buffers that are declared hold the state of routed experts.
+  ScopedValue<bool> for_experts(bool expert = true) { return {for_experts_, expert}; }
 
   /// Names a tensor that may be allocated and released any number of times, in any block.
   Operand declare(const char* name, DType dtype, Extent elements, Category category, Tier tier = Tier::device);
   void allocate(const Operand& tensor);
   /// Declares and allocates.
   Operand allocate(const char* name, DType dtype, Extent elements, Category category, Tier tier = Tier::device);
+  /// The same on the device, outside PyTorch's allocator. It is never released.
+  Operand allocate_external(const char* name, DType dtype, Extent elements);
   void release(const Operand& tensor, StreamMask recorded_on = 0);
   void rename(const Operand& from, const Operand& to);
 
@@ -100,6 +107,8 @@ class ProgramBuilder {
   std::vector<Op> ops_;
   Stream stream_ = Stream::compute;
   ModuleId module_ = kNone;
+  bool replays_ = false;
+  bool for_experts_ = false;
   EventId stream_event_ = kNone;
 };
 

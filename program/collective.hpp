@@ -27,6 +27,19 @@ enum class Transport : std::uint8_t { nccl, deepep, hybridep };
 /// Which way the tokens of a mixture of experts travel. The gradient of a dispatch is a combine, and the reverse.
 enum class TokenLeg : std::uint8_t { none, dispatch, combine };
 
+constexpr auto names_of(CollectiveKind) {
+  using enum CollectiveKind;
+  return std::to_array<Named<CollectiveKind>>({{all_reduce, "all_reduce"},
+                                               {all_gather, "all_gather"},
+                                               {reduce_scatter, "reduce_scatter"},
+                                               {all_to_all, "all_to_all"},
+                                               {reduce, "reduce"},
+                                               {broadcast, "broadcast"},
+                                               {send, "send"},
+                                               {receive, "receive"},
+                                               {shift, "shift"}});
+}
+
 struct Collective {
   CollectiveKind kind = CollectiveKind::all_reduce;
   GroupId group = kNone;

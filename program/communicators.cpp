@@ -1,29 +1,40 @@
 #include "program/communicators.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include <boost/pending/disjoint_sets.hpp>
 
 namespace rankcast {
 namespace {
 
-/// The group that `program` would use if its rank were member `index` of `group`.
-GroupId like_group(const Program& program, const Group& group, Rank index) {
-  const auto found = std::ranges::find_if(program.groups, [&](const Group& other) {
-    if (other.role != group.role || other.size != group.size) return false;
-    return is_link(group.role) ? other.member(index) == program.rank : other.stride == group.stride;
-  });
+/// Whether `program` would use `own` for `group` if its rank were member `index` of that.
+bool is_like(const Program& program, const Group& own, const Group& group, Rank index) {
+  if (own.role != group.role || own.size != group.size || own.stride != group.stride) return false;
+  return !is_link(group.role) || own.member(index) == program.rank;
+}
+
+/// Where a program has several groups that look alike, the first meets the first, and so on.
+GroupId like_group(const Program& program, const Program& caller, GroupId called, Rank index) {
+  const Group& group = caller.groups[called];
+  const Rank callers_index = group.index_of(caller.rank);
+  auto earlier = std::ranges::count_if(std::span(caller.groups).first(called),
+                                       [&](const Group& own) { return is_like(caller, own, group, callers_index); });
+  const auto found = std::ranges::find_if(
+      program.groups, [&](const Group& own) { return is_like(program, own, group, index) && earlier-- == 0; });
   return found == program.groups.end() ? kNone : static_cast<GroupId>(found - program.groups.begin());
 }
 
-std::vector<CommunicatorMember> partners_in(const ProgramSet& program_set, const Group& group) {
+std::vector<CommunicatorMember> partners_in(const ProgramSet& program_set, const CommunicatorMember& member) {
+  const Program& caller = program_set.programs[member.program];
+  const Group& group = caller.groups[member.group];
   std::vector<CommunicatorMember> partners;
   std::vector<bool> seen(program_set.programs.size());
   for (Rank index = 0; index < group.size; ++index) {
     const std::int32_t program = program_set.program_of_rank.at(group.member(index));
     if (seen[program] && !is_link(group.role)) continue;
     seen[program] = true;
-    partners.push_back({program, like_group(program_set.programs[program], group, index)});
+    partners.push_back({program, like_group(program_set.programs[program], caller, member.group, index)});
   }
   return partners;
 }
@@ -42,8 +53,7 @@ Communicators find_communicators(const ProgramSet& program_set) {
   boost::disjoint_sets_with_storage<> sets(all.size());
   std::vector<std::vector<CommunicatorMember>> absentees(all.size());
   for (std::size_t member = 0; member < all.size(); ++member) {
-    for (const CommunicatorMember& partner :
-         partners_in(program_set, program_set.programs[all[member].program].groups[all[member].group])) {
+    for (const CommunicatorMember& partner : partners_in(program_set, all[member])) {
       if (partner.group == kNone) {
         absentees[member].push_back(partner);
       } else {

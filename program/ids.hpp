@@ -14,6 +14,9 @@ using EventId = std::int32_t;
 using GroupId = std::int32_t;
 using BlockId = std::int32_t;
 
+using StringId = std::int32_t;  // in Program::strings
+inline constexpr StringId kNoString = 0;
+
 using ParameterId = std::int32_t;  // in the model that was lowered
 using Rank = std::int32_t;
 

@@ -89,6 +89,7 @@ struct Matmul {
   bool accumulate = false;
   bool fp8 = false;
   Count batch = 1;
+  bool tf32 = false;  // fp32 inputs are rounded for the tensor cores
 };
 
 /// One matmul for each expert, over rows sorted by expert. Expert g has the sum of `rows.counts[i]` for all
@@ -104,6 +105,7 @@ struct GroupedMatmul {
   Transpose layout = Transpose::a_bt;
   bool accumulate = false;
   bool fp8 = false;
+  bool tf32 = false;
 };
 
 /// x[T, width], bias[width] -> y. May be in place.
@@ -210,7 +212,9 @@ struct Route {
 /// Counts are taken before dropping.
 struct AssignSlots {
   Count experts = 0, top_k = 0;
-  Extent capacity;  // 0: rows are packed
+  Extent capacity;         // 0: rows are packed
+  Count first_expert = 0;  // choices outside [first_expert, first_expert + experts) get -1
+  bool packed = false;     // with a capacity: drop, but pack the rows and count after dropping
 };
 
 /// counts[E] int32 -> largest[1] int32

@@ -17,7 +17,7 @@ std::string module_path(const Program& program, ModuleId module) {
 std::string action_of(const Program& program, const Op& op) {
   switch (op.kind) {
     case OpKind::kernel:
-      return std::string(name_of(program.kernels[op.subject]));
+      return std::string(op.detail == kNoString ? name_of(program.kernels[op.subject]) : program.text(op.detail));
     case OpKind::collective: {
       const Collective& collective = program.collectives[op.subject];
       return fmt::format("{} ({} group)", name_of(collective.kind), name_of(program.groups[collective.group].role));
@@ -48,31 +48,10 @@ std::string_view name_of(const Kernel& kernel) {
                    "sum_squares", "clip_factor", "optimizer_update");
 }
 
-std::string_view name_of(GroupRole role) {
-  return pick_name(role, "world", "data", "tensor", "context", "pipeline", "expert", "expert_data", "shard", "replica",
-                   "secondary", "node", "rail", "tied_weights", "forward_link", "backward_link");
+std::string_view Program::stream_name(Stream stream) const {
+  const auto index = static_cast<std::size_t>(stream);
+  return index < kNamedStreamCount ? name_of(stream) : streams.at(index - kNamedStreamCount);
 }
-
-std::string_view name_of(Stream stream) {
-  return pick_name(stream, "host", "compute", "gather", "reduce", "exchange", "send_forward", "send_backward",
-                   "host_to_device", "device_to_host", "disk_read", "disk_write");
-}
-
-std::string_view name_of(Tier tier) { return pick_name(tier, "device", "pageable", "pinned", "locked", "nvme"); }
-
-std::string_view name_of(Category category) {
-  return pick_name(category, "weights", "gathered_weights", "master_weights", "optimizer_state", "gradients", "buckets",
-                   "activations", "logits", "temporaries");
-}
-
-std::string_view name_of(CollectiveKind kind) {
-  return pick_name(kind, "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "reduce", "broadcast", "send",
-                   "receive", "shift");
-}
-
-std::string_view name_of(Section section) { return pick_name(section, "setup", "forward", "backward", "step"); }
-
-std::string_view name_of(Phase phase) { return pick_name(phase, "load", "start", "first_step", "steady_step", "save"); }
 
 std::string describe_buffer(const Program& program, BufferId buffer) {
   const Buffer& described = program.buffers[buffer];

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <span>
 #include <string>
@@ -14,14 +15,17 @@
 #include <vector>
 
 #include "base/dtype.hpp"
+#include "base/named.hpp"
 #include "program/collective.hpp"
 #include "program/group.hpp"
+#include "program/header.hpp"
 #include "program/ids.hpp"
 #include "program/kernel.hpp"
 
 namespace rankcast {
 
-/// An operation on `host` runs on the host thread itself, after nothing that the host has not waited for.
+/// An operation on `host` runs on the host thread itself, after nothing that the host has not waited for. The values
+/// from kNamedStreamCount on are further device streams, which Program::streams names.
 enum class Stream : std::uint8_t {
   host,
   compute,
@@ -34,11 +38,17 @@ enum class Stream : std::uint8_t {
   device_to_host,
   disk_read,
   disk_write,
+  receive_forward,  // receives that are posted ahead of their pass
+  receive_backward,
+  token_exchange,  // dispatch and combine that overlap compute
+  shared_experts,
 };
-inline constexpr std::size_t kStreamCount = 11;
+inline constexpr std::size_t kNamedStreamCount = 15;
+/// The most that a program can have, and the most work queues that CUDA gives a GPU.
+inline constexpr std::size_t kStreamCount = 32;
 
-using StreamMask = std::uint16_t;
-constexpr StreamMask mask_of(Stream stream) { return static_cast<StreamMask>(1U << static_cast<unsigned>(stream)); }
+using StreamMask = std::uint32_t;
+constexpr StreamMask mask_of(Stream stream) { return 1U << static_cast<unsigned>(stream); }
 
 enum class Tier : std::uint8_t {
   device,
@@ -62,14 +72,24 @@ enum class Category : std::uint8_t {
 };
 inline constexpr std::size_t kCategoryCount = 9;
 
+/// Where PyTorch keeps a device buffer. The native runtime has no allocator, and treats all alike.
+enum class Pool : std::uint8_t {
+  cached,
+  graph,     // the CUDA graphs' private pool: it never shrinks, and eager code cannot use its free blocks
+  external,  // a library's own cudaMalloc, as DeepEP's. It is no tensor, and stays once it has been allocated.
+};
+
 struct Buffer {
-  const char* name = "";  // a literal
+  const char* name = "";  // a literal, or one of Program::strings
   Extent bytes;
   ModuleId module = kNone;
   Category category = Category::temporaries;
   Tier tier = Tier::device;
   bool per_micro_batch = false;  // one instance for each Call::slot
   bool rank_zero_only = false;   // in a program that stands for several ranks, only rank 0 has it
+  Pool pool = Pool::cached;
+  bool expert = false;          // holds the weights, gradients or optimizer state of routed experts
+  StringId source = kNoString;  // the line that made it: "train.py:57"
 };
 
 enum class Access : std::uint8_t { read, write, update };
@@ -101,15 +121,16 @@ struct Counts {
 enum class HostTask : std::uint8_t {
   module_call,
   gradient_hook,
-  shard_hook,    // a sharding framework's hook on entering or leaving a module
-  tensor_visit,  // one turn of a Python loop over tensors
+  shard_hook,     // a sharding framework's hook on entering or leaving a module
+  tensor_visit,   // one turn of a Python loop over tensors
+  expert_launch,  // one expert's matmul, in a loop inside the library
 };
 
 enum class OpKind : std::uint8_t {
   allocate,     // subject: buffer. The block comes from the pool of `stream`.
   release,      // subject: buffer. detail: StreamMask of Tensor.record_stream, which delays the block's reuse.
   rename,       // subject: a live buffer, whose bytes become the buffer `detail`, of the same size and tier.
-  kernel,       // subject: index into `kernels`
+  kernel,       // subject: index into `kernels`. detail: the StringId of a recorded operator's name
   collective,   // subject: index into `collectives`
   transfer,     // from, to: one type, two tiers. detail: how many of the node's ranks copy at once; 0 is all
   record,       // subject: event
@@ -128,9 +149,21 @@ struct Op {
   std::int32_t subject = kNone;
   std::int32_t detail = 0;
   ModuleId module = kNone;
+  bool replayed = false;  // by a CUDA graph: the host pays one launch for a run of such operations
 };
 
-enum class Section : std::uint8_t { setup, forward, backward, step };
+enum class Section : std::uint8_t {
+  setup,
+  forward,
+  backward,  // whole, or the input gradients alone where a weight_gradient pass follows
+  step,
+  weight_gradient,
+};
+
+/// The section that figures of time and memory count it under.
+constexpr Section counted_as(Section section) {
+  return section == Section::weight_gradient ? Section::backward : section;
+}
 
 /// A run of operations that can be called many times, such as a micro-batch's backward pass.
 struct OpBlock {
@@ -142,6 +175,9 @@ struct Call {
   BlockId block = kNone;
   std::int32_t micro_batch = 0;
   std::int32_t slot = 0;  // tells apart the micro-batches that are in flight together
+  // For drawing the schedule.
+  std::int32_t stage = kNone;  // the virtual stage whose pass this is, or is a part of
+  bool paired = false;         // it overlaps another micro-batch's pass, whose calls alternate with its own
 };
 
 /// Run in this order; steady_step repeats, and ends with the buffers that it began with.
@@ -159,6 +195,9 @@ struct WeightLocation {
 struct Program {
   Rank rank = 0;
   std::shared_ptr<const std::vector<Module>> modules;
+  /// Texts that are no literals, the first of them empty. Null in a program that was lowered.
+  std::shared_ptr<const std::deque<std::string>> strings;
+  std::vector<std::string> streams;  // the names of those from kNamedStreamCount on
   std::vector<Buffer> buffers;
   std::vector<Operand> operands;
   std::vector<Kernel> kernels;
@@ -178,6 +217,10 @@ struct Program {
   }
   [[nodiscard]] const std::vector<Call>& calls(Phase phase) const { return phases[static_cast<std::size_t>(phase)]; }
   [[nodiscard]] std::vector<Call>& calls(Phase phase) { return phases[static_cast<std::size_t>(phase)]; }
+  [[nodiscard]] std::string_view text(StringId id) const {
+    return id == kNoString ? std::string_view() : (*strings)[id];
+  }
+  [[nodiscard]] std::string_view stream_name(Stream stream) const;
   /// The size that the simulator expects.
   [[nodiscard]] Count expected(Extent extent) const {
     return extent.counts == kNone ? extent.scale : extent.scale * counts[extent.counts].expected_sum;
@@ -188,14 +231,83 @@ struct Program {
 struct ProgramSet {
   std::vector<Program> programs;
   std::vector<std::int32_t> program_of_rank;
+  ProgramHeader header;
+  /// By rank, the rows that its experts get in a step, over the mean of its expert group. Empty without experts.
+  std::vector<double> expert_load;
 };
 
-std::string_view name_of(Stream stream);
-std::string_view name_of(Tier tier);
-std::string_view name_of(Category category);
-std::string_view name_of(CollectiveKind kind);
-std::string_view name_of(Section section);
-std::string_view name_of(Phase phase);
+constexpr auto names_of(Stream) {
+  using enum Stream;
+  return std::to_array<Named<Stream>>({{host, "host"},
+                                       {compute, "compute"},
+                                       {gather, "gather"},
+                                       {reduce, "reduce"},
+                                       {exchange, "exchange"},
+                                       {send_forward, "send_forward"},
+                                       {send_backward, "send_backward"},
+                                       {host_to_device, "host_to_device"},
+                                       {device_to_host, "device_to_host"},
+                                       {disk_read, "disk_read"},
+                                       {disk_write, "disk_write"},
+                                       {receive_forward, "receive_forward"},
+                                       {receive_backward, "receive_backward"},
+                                       {token_exchange, "token_exchange"},
+                                       {shared_experts, "shared_experts"}});
+}
+
+constexpr auto names_of(Tier) {
+  using enum Tier;
+  return std::to_array<Named<Tier>>(
+      {{device, "device"}, {pageable, "pageable"}, {pinned, "pinned"}, {locked, "locked"}, {nvme, "nvme"}});
+}
+
+constexpr auto names_of(Category) {
+  using enum Category;
+  return std::to_array<Named<Category>>({{weights, "weights"},
+                                         {gathered_weights, "gathered_weights"},
+                                         {master_weights, "master_weights"},
+                                         {optimizer_state, "optimizer_state"},
+                                         {gradients, "gradients"},
+                                         {buckets, "buckets"},
+                                         {activations, "activations"},
+                                         {logits, "logits"},
+                                         {temporaries, "temporaries"}});
+}
+
+constexpr auto names_of(Pool) {
+  using enum Pool;
+  return std::to_array<Named<Pool>>({{cached, "cached"}, {graph, "graph"}, {external, "external"}});
+}
+
+constexpr auto names_of(Access) {
+  using enum Access;
+  return std::to_array<Named<Access>>({{read, "read"}, {write, "write"}, {update, "update"}});
+}
+
+constexpr auto names_of(HostTask) {
+  using enum HostTask;
+  return std::to_array<Named<HostTask>>({{module_call, "module_call"},
+                                         {gradient_hook, "gradient_hook"},
+                                         {shard_hook, "shard_hook"},
+                                         {tensor_visit, "tensor_visit"},
+                                         {expert_launch, "expert_launch"}});
+}
+
+constexpr auto names_of(Section) {
+  using enum Section;
+  return std::to_array<Named<Section>>({{setup, "setup"},
+                                        {forward, "forward"},
+                                        {backward, "backward"},
+                                        {step, "step"},
+                                        {weight_gradient, "weight_gradient"}});
+}
+
+constexpr auto names_of(Phase) {
+  using enum Phase;
+  return std::to_array<Named<Phase>>(
+      {{load, "load"}, {start, "start"}, {first_step, "first_step"}, {steady_step, "steady_step"}, {save, "save"}});
+}
+
 /// "model.layers.3.mlp: gate output"
 std::string describe_buffer(const Program& program, BufferId buffer);
 /// "matmul in model.layers.3.mlp.up_proj"

@@ -9,7 +9,7 @@
 #include "search/changes.hpp"
 #include "search/hazards.hpp"
 #include "search/moves.hpp"
-#include "simulator/uncertainty.hpp"
+#include "search/verdict.hpp"
 
 namespace rankcast::search {
 namespace {

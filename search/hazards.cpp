@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "model/specs/optimizer.hpp"
-#include "simulator/uncertainty.hpp"
+#include "search/verdict.hpp"
 
 namespace rankcast::search {
 namespace {

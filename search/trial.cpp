@@ -17,7 +17,7 @@ Trial simulated_trial(const ScenarioInputs& inputs, const Value& changes, bool m
   Trial trial{.changes = changes, .resolved = resolve_changed(inputs, changes)};
   const Scenario& job = trial.scenario();
   trial.is_sketch = may_sketch && slices_differ(job);
-  trial.prediction = simulate(trial.is_sketch ? lower(job, RankDetail::heaviest) : lower(job), job);
+  trial.prediction = simulate(trial.is_sketch ? lower(job, RankDetail::heaviest) : lower(job), *job.machine);
   trial.fullness = fullness_of(*job.machine, trial.prediction);
   return trial;
 }

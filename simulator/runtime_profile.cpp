@@ -18,7 +18,7 @@ struct RuntimeConstant {
   double least = 0;
 };
 
-constexpr std::array<RuntimeConstant, 20> kRuntimeConstants{{
+constexpr std::array<RuntimeConstant, 21> kRuntimeConstants{{
     {"launch_us", &RuntimeProfile::launch_us},
     {"library_launch_us", &RuntimeProfile::library_launch_us},
     {"collective_us", &RuntimeProfile::collective_us},
@@ -30,6 +30,7 @@ constexpr std::array<RuntimeConstant, 20> kRuntimeConstants{{
     {"gradient_hook_us", &RuntimeProfile::gradient_hook_us},
     {"shard_hook_us", &RuntimeProfile::shard_hook_us},
     {"tensor_visit_us", &RuntimeProfile::tensor_visit_us},
+    {"expert_launch_us", &RuntimeProfile::expert_launch_us},
     {"megatron_dispatch_us", &RuntimeProfile::megatron_dispatch_us},
     {"fsdp_hook_us", &RuntimeProfile::fsdp_hook_us},
     {"driver_call_us", &RuntimeProfile::driver_call_us},

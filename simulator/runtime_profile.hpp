@@ -3,9 +3,10 @@
 
 #include <span>
 
+#include "base/choices.hpp"
 #include "base/embedded_file.hpp"
+#include "base/units.hpp"
 #include "base/value.hpp"
-#include "model/scenario.hpp"
 
 namespace rankcast {
 
@@ -13,6 +14,7 @@ struct RuntimeProfile {
   double launch_us = 0, library_launch_us = 0, collective_us = 0, transfer_us = 0;
   double event_us = 0, sync_us = 0, allocation_us = 0;
   double module_call_us = 0, gradient_hook_us = 0, shard_hook_us = 0, tensor_visit_us = 0;
+  double expert_launch_us = 0;
   double megatron_dispatch_us = 0, fsdp_hook_us = 0;
   double driver_call_us = 0, driver_us_per_gib = 0;
   double queue_depth = 1024;

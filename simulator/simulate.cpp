@@ -46,17 +46,16 @@ bool have_equal_figures(const RankPrediction& one, const RankPrediction& other) 
   return one.usage == other.usage && one.phases == other.phases && one.time == other.time;
 }
 
-class Simulation {
+class SimulationRun {
  public:
-  Simulation(const ProgramSet& program_set, const Scenario& scenario, const SimulationOptions& options)
+  SimulationRun(const ProgramSet& program_set, const Machine& machine, const SimulationOptions& options)
       : program_set_(program_set),
-        scenario_(scenario),
         options_(options),
-        costs_(*scenario.machine, std::ssize(program_set.program_of_rank), scenario.runtime),
-        rules_{options.interference ? scenario.machine->overlap : Overlap{1, 1},
+        costs_(machine, std::ssize(program_set.program_of_rank), program_set.header.runtime),
+        rules_{options.interference ? machine.overlap : Overlap{1, 1},
                under_framework(
-                   options.runtime ? *options.runtime : runtime_profile(scenario.runtime, scenario.machine->runtimes),
-                   scenario.spec().host)},
+                   options.runtime ? *options.runtime : runtime_profile(program_set.header.runtime, machine.runtimes),
+                   program_set.header.host)},
         communicators_(find_communicators(program_set)) {
     if (!options.recorded_counts.empty() && options.recorded_counts.size() != program_set.programs.size()) {
       throw std::invalid_argument("recorded counts must be given for every program or for none");
@@ -87,8 +86,7 @@ class Simulation {
   }
 
   void write_scripts() {
-    const AioConfig& aio = scenario_.deepspeed.aio;
-    const Prices prices{costs_, rules_.runtime, {aio.block_size, aio.queue_depth * aio.intra_op_parallelism}};
+    const Prices prices{costs_, rules_.runtime, program_set_.header.disk};
     for (std::size_t program = 0; program < program_set_.programs.size(); ++program) {
       scripts_.push_back(write_script(program_set_.programs[program], prices, record_of(program)));
       scripts_.back().is_pacer =
@@ -102,7 +100,7 @@ class Simulation {
     for (std::size_t program = 0; program < scripts_.size(); ++program) {
       inputs.push_back({&record_of(program), timing_.ranks[program].releases, scripts_[program].nvme_written});
     }
-    return find_job_memory(program_set_, scenario_, costs_, rules_.runtime, inputs);
+    return find_job_memory(program_set_, costs_, rules_.runtime, inputs);
   }
 
   void retime_with_stalls(const JobMemory& memory) {
@@ -173,7 +171,6 @@ class Simulation {
   }
 
   const ProgramSet& program_set_;
-  const Scenario& scenario_;
   const SimulationOptions& options_;
   CostModel costs_;
   StepRules rules_;
@@ -187,8 +184,8 @@ class Simulation {
 
 }  // namespace
 
-Prediction simulate(const ProgramSet& program_set, const Scenario& scenario, const SimulationOptions& options) {
-  return Simulation(program_set, scenario, options).run();
+Prediction simulate(const ProgramSet& program_set, const Machine& machine, const SimulationOptions& options) {
+  return SimulationRun(program_set, machine, options).run();
 }
 
 }  // namespace rankcast

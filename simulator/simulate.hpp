@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "model/scenario.hpp"
+#include "machine/machine.hpp"
 #include "program/program.hpp"
 #include "simulator/prediction.hpp"
 #include "simulator/runtime_profile.hpp"
@@ -21,8 +21,7 @@ struct SimulationOptions {
   std::optional<RuntimeProfile> runtime;        // in place of the built-in profile and the machine's changes to it
 };
 
-/// Reads only the machine, runtime, framework, allocator and `aio` settings of `scenario`. The program must pass
-/// check_programs. Safe to call from several threads at once.
-Prediction simulate(const ProgramSet& program_set, const Scenario& scenario, const SimulationOptions& options = {});
+/// The programs must pass check_programs. Safe to call from several threads at once.
+Prediction simulate(const ProgramSet& program_set, const Machine& machine, const SimulationOptions& options = {});
 
 }  // namespace rankcast

@@ -202,7 +202,7 @@ RunComparison compare_with_runs(const MeasuredScenario& measured) {
   const MeasuredRun& run = measured.runs.front();
   if (const auto counts = counts_in(run, scenario.gpus); !counts.empty()) {
     const ProgramSet program_set = lower(scenario, RankDetail::every_rank);
-    simulation.prediction = simulate(program_set, scenario, {.recorded_counts = counts});
+    simulation.prediction = simulate(program_set, *scenario.machine, {.recorded_counts = counts});
   }
   compare_ranks(comparison, simulation, run);
   return comparison;

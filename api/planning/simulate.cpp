@@ -131,7 +131,7 @@ Simulation simulate(const ScenarioRequest& request, const SimulationOptions& opt
 }
 
 Simulation simulate(ResolvedScenario resolved, const SimulationOptions& options) {
-  Prediction prediction = simulate(lower(resolved.scenario), resolved.scenario, options);
+  Prediction prediction = simulate(lower(resolved.scenario), *resolved.scenario.machine, options);
   return simulation_of(std::move(resolved), std::move(prediction));
 }
 

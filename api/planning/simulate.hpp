@@ -2,8 +2,8 @@
 #pragma once
 
 #include "model/resolve.hpp"
+#include "search/verdict.hpp"
 #include "simulator/simulate.hpp"
-#include "simulator/uncertainty.hpp"
 
 namespace rankcast {
 

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/choices.hpp"
 #include "base/units.hpp"
 
 namespace rankcast {
@@ -37,12 +38,6 @@ struct SearchAxes {
   bool one_at_a_time = false;  // tp, cp, pp and ep each set up the groups in their own way
   bool selective_recompute = false;
   std::vector<Count> nodes_in_shard_group;  // for hybrid sharding
-};
-
-/// Which of the runtime profile's costs of Python code apply.
-struct HostCosts {
-  bool fsdp_hooks = false;
-  bool wrapped_launches = false;  // each kernel is called through the framework's own autograd functions
 };
 
 struct FrameworkSpec {

@@ -47,7 +47,7 @@ std::string find_membership_fault(const Program& program, const Collective& coll
 
 std::string find_message_fault(const Program& program, const Collective& collective, const Operand& input,
                                const Operand& output) {
-  if (collective.sent != kNone) return {};
+  if (collective.sent != kNone || collective.transport != Transport::nccl) return {};
   const Count members = program.groups[collective.group].size;
   const Extent given = input.elements * (collective.kind == CollectiveKind::all_gather ? members : 1);
   const Extent taken = output.elements * (collective.kind == CollectiveKind::reduce_scatter ? members : 1);

@@ -39,12 +39,6 @@ struct ExtentValues {
 
 enum class Processor : std::uint8_t { device, host };
 
-/// How a file is read and written; the defaults are those of DeepSpeed's `aio` block.
-struct DiskAccess {
-  Bytes block_bytes = kMiB;
-  Count queue_depth = 8;  // requests in flight, over all threads
-};
-
 class CostModel {
  public:
   /// For a job of `ranks` ranks that fill nodes in order. Keeps a reference to `machine`; cheap to make.

@@ -24,13 +24,7 @@ Bytes page_size_of(std::uint8_t pool) { return is_small_pool(pool) ? kSmallSegme
 }  // namespace
 
 CachingAllocator::CachingAllocator(AllocatorMode mode, Bytes limit)
-    : expandable_(mode == AllocatorMode::expandable_segments), limit_(limit) {
-  pools_.reserve(2 * kStreamCount);
-  for (std::size_t stream = 0; stream < kStreamCount; ++stream) {
-    pools_.push_back({FreeList(kBlockGrain)});
-    pools_.push_back({FreeList(kLargestSmallRequest)});
-  }
-}
+    : expandable_(mode == AllocatorMode::expandable_segments), limit_(limit) {}
 
 Bytes CachingAllocator::segment_size(Bytes bytes) {
   const Bytes size = round_up(bytes, kBlockGrain);
@@ -41,6 +35,8 @@ Bytes CachingAllocator::segment_size(Bytes bytes) {
 CachingAllocator::Handle CachingAllocator::allocate(Bytes bytes, Stream stream) {
   const Bytes size = round_up(bytes, kBlockGrain);
   const auto pool = static_cast<std::uint8_t>(2 * index_of(stream) + (size > kLargestSmallRequest ? 1 : 0));
+  while (pools_.size() <= pool)
+    pools_.push_back({FreeList(pools_.size() % 2 == 0 ? kBlockGrain : kLargestSmallRequest)});
   Handle block = take_best_fit(size, pool);
   if (block == kNone) block = expandable_ ? map_pages(size, pool) : add_segment(segment_size(size), pool);
   if (block == kNone) return kNone;
@@ -55,7 +51,7 @@ CachingAllocator::Handle CachingAllocator::allocate(Bytes bytes, Stream stream) 
 void CachingAllocator::free(Handle block) { settle(block, State::free); }
 
 void CachingAllocator::flush() {
-  for (const Pool& pool : pools_) {
+  for (const BlockPool& pool : pools_) {
     for (const auto& [size, address, block] : pool.free.entries()) {
       if (expandable_) {
         unmap_pages(block);
@@ -197,7 +193,7 @@ void CachingAllocator::absorb_next(Handle block) {
 }
 
 void CachingAllocator::enlist(Handle block) {
-  Pool& pool = pools_[blocks_[block].pool];
+  BlockPool& pool = pools_[blocks_[block].pool];
   if (blocks_[block].state == State::unmapped) {
     pool.unmapped.push_back(block);
   } else {
@@ -206,7 +202,7 @@ void CachingAllocator::enlist(Handle block) {
 }
 
 void CachingAllocator::delist(Handle block) {
-  Pool& pool = pools_[blocks_[block].pool];
+  BlockPool& pool = pools_[blocks_[block].pool];
   if (blocks_[block].state == State::unmapped) {
     std::erase(pool.unmapped, block);
   } else {

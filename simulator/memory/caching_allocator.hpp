@@ -15,7 +15,6 @@
 #include <limits>
 #include <vector>
 
-#include "model/scenario.hpp"
 #include "program/program.hpp"
 #include "simulator/memory/free_list.hpp"
 
@@ -50,7 +49,7 @@ class CachingAllocator {
     std::uint8_t pool = 0;
     State state = State::used;
   };
-  struct Pool {
+  struct BlockPool {
     FreeList free;
     std::vector<Handle> unmapped;
   };
@@ -78,7 +77,7 @@ class CachingAllocator {
   Count driver_calls_ = 0;
   std::vector<Block> blocks_;
   std::vector<Handle> spare_;
-  std::vector<Pool> pools_;  // each stream's small pool, then its large one
+  std::vector<BlockPool> pools_;  // each stream's small pool, then its large one
 };
 
 }  // namespace rankcast

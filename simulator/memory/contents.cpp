@@ -108,7 +108,7 @@ PeakSnapshot snapshot_peak(const WalkedStep& step) {
   if (replay.total() < peak) {
     replay.run([&](const OpBlock& block, const Op& op, Position) {
       if (replay.total() < peak) return true;
-      snapshot.section = block.section;
+      snapshot.section = counted_as(block.section);
       const Op& work = work_after(block, op);
       snapshot.operation = describe_op(step.program, work);
       if (!is_in_submodule(step.program, work) && op.kind == OpKind::allocate) {

@@ -16,6 +16,7 @@ PhaseBytes bytes_outside_allocator(const Program& program, const CostModel& cost
   const auto scan = [&](const Op& op) {
     if (op.kind != OpKind::collective) return;
     const Collective& collective = program.collectives[op.subject];
+    if (collective.transport != Transport::nccl) return;
     const bool pairwise = collective.kind == CollectiveKind::all_to_all || collective.kind >= CollectiveKind::send;
     uses[collective.group] = std::max(uses[collective.group], pairwise ? Use::pairwise : Use::ring);
   };
@@ -44,14 +45,14 @@ struct SharedTier {
 
 class JobMemoryFinder {
  public:
-  JobMemoryFinder(const ProgramSet& program_set, const Scenario& scenario, const CostModel& costs,
-                  const RuntimeProfile& runtime, std::span<const ProgramInput> inputs)
+  JobMemoryFinder(const ProgramSet& program_set, const CostModel& costs, const RuntimeProfile& runtime,
+                  std::span<const ProgramInput> inputs)
       : program_set_(program_set),
         costs_(costs),
         machine_(costs.machine()),
         inputs_(inputs),
-        rules_{.caches = scenario.runtime == Runtime::torch,
-               .mode = scenario.allocator,
+        rules_{.caches = program_set.header.runtime == Runtime::torch,
+               .mode = program_set.header.allocator,
                .blas_workspace = static_cast<Bytes>(machine_.device.blas_workspace_mib * kMiB),
                .is_rank_zero = false},
         process_bytes_(static_cast<Bytes>(runtime.process_host_mib * kMiB)) {}
@@ -190,9 +191,9 @@ class JobMemoryFinder {
 
 }  // namespace
 
-JobMemory find_job_memory(const ProgramSet& program_set, const Scenario& scenario, const CostModel& costs,
-                          const RuntimeProfile& runtime, std::span<const ProgramInput> inputs) {
-  return JobMemoryFinder(program_set, scenario, costs, runtime, inputs).find();
+JobMemory find_job_memory(const ProgramSet& program_set, const CostModel& costs, const RuntimeProfile& runtime,
+                          std::span<const ProgramInput> inputs) {
+  return JobMemoryFinder(program_set, costs, runtime, inputs).find();
 }
 
 }  // namespace rankcast

@@ -33,7 +33,7 @@ struct JobMemory {
 };
 
 /// `inputs` is by program.
-JobMemory find_job_memory(const ProgramSet& program_set, const Scenario& scenario, const CostModel& costs,
-                          const RuntimeProfile& runtime, std::span<const ProgramInput> inputs);
+JobMemory find_job_memory(const ProgramSet& program_set, const CostModel& costs, const RuntimeProfile& runtime,
+                          std::span<const ProgramInput> inputs);
 
 }  // namespace rankcast

@@ -69,7 +69,7 @@ class MemoryWalk {
   }
 
  private:
-  static constexpr StreamMask kAllStreams = (1U << kStreamCount) - 1;
+  static constexpr StreamMask kAllStreams = ~StreamMask{0};
 
   void walk_steady_step(std::span<const DelayedRelease> releases, const RecordedCounts& record) {
     memory_.tensor_bytes.at_rest = store_.live(Tier::device);
@@ -111,7 +111,7 @@ class MemoryWalk {
   void walk_call(const Stretch& stretch) {
     const OpBlock& block = program_.blocks[stretch.call->block];
     const std::int32_t slot = stretch.call->slot;
-    section_ = block.section;
+    section_ = counted_as(block.section);
     now_ = stretch.start;
     extents_.enter(*stretch.call);
     auto delayed = stretch.releases.begin();
@@ -133,7 +133,7 @@ class MemoryWalk {
       if (memory_.shortfall) return;
       ++now_;
     }
-    keep_peaks(block.section);
+    keep_peaks(section_);
   }
 
   void allocate(const Op& op, std::int32_t slot) {

@@ -73,7 +73,7 @@ bool HostThread::issue(const Task& task, Position position, RankStreams& streams
 bool HostThread::serve_stalls(Position position, const RankStreams& streams) {
   for (; !stalls_.empty() && stalls_.front().position <= position; stalls_ = stalls_.subspan(1)) {
     const CudaMallocCall& stall = stalls_.front();
-    if (stall.drains_device && !pass_all(device_streams(), streams)) return false;
+    if (stall.drains_device && !pass_all(script_->device_streams, streams)) return false;
     clock_ += from_microseconds(rules_->runtime.driver_call_us * static_cast<double>(stall.calls) +
                                 rules_->runtime.driver_us_per_gib * static_cast<double>(stall.bytes) / kGiB);
   }

@@ -14,6 +14,15 @@ bool calls_library(const Kernel& launched) {
          std::holds_alternative<kernel::Attend>(launched);
 }
 
+/// The streams that a synchronize waits for.
+StreamMask device_streams(const Program& program) {
+  StreamMask streams = 0;
+  for (std::size_t index = 0; index < kNamedStreamCount + program.streams.size(); ++index) {
+    if (is_device_stream(static_cast<Stream>(index))) streams |= mask_of(static_cast<Stream>(index));
+  }
+  return streams;
+}
+
 struct WrittenBlock {
   std::vector<Task> tasks;
   RankUsage usage;
@@ -33,7 +42,7 @@ class ScriptWriter {
         first_priced_(program.kernels.size()) {}
 
   Script write() {
-    Script script{.event_count = program_.event_count};
+    Script script{.event_count = program_.event_count, .device_streams = device_streams(program_)};
     std::vector<WrittenBlock> blocks;
     std::vector<std::int32_t> written(program_.blocks.size(), kNone);
     for (const Call& call : program_.calls(Phase::steady_step)) {
@@ -61,7 +70,7 @@ class ScriptWriter {
 
   WrittenBlock write_block(const Call& call) {
     const OpBlock& source = program_.blocks[call.block];
-    section_ = source.section;
+    section_ = counted_as(source.section);
     extents_.enter(call);
     // An operation makes at most two tasks. Room for all keeps `first_priced_` valid, and costs nothing until used.
     block_.tasks.reserve(2 * source.ops.size() + 1);
@@ -96,7 +105,7 @@ class ScriptWriter {
         emit(op.stream == Stream::host ? TaskKind::await_event : TaskKind::wait, op, op.subject);
         break;
       case OpKind::synchronize:
-        await_device(op, device_streams());
+        await_device(op, device_streams(program_));
         break;
       case OpKind::read_back:
         extents_.read_back(op.subject);
@@ -134,7 +143,7 @@ class ScriptWriter {
       price(task, prices_.hardware.kernel(launched, program_.operands_of(op), extents_.values(), processor));
       first = &task;
     }
-    if (on_host || blocking_) emit(TaskKind::await_streams, op, mask_of(op.stream));
+    if (on_host || blocking_) emit_await(op, mask_of(op.stream));
   }
 
   void add_collective(const Op& op) {
@@ -148,11 +157,11 @@ class ScriptWriter {
     Task& task = emit(TaskKind::collective, op, collective.group);
     task.label = static_cast<std::uint8_t>(kFirstCollectiveLabel + static_cast<std::size_t>(collective.kind));
     // An uneven all-to-all lasts as long as its fuller direction.
-    price(task,
-          prices_.hardware.collective(collective.kind, std::max(input, output), program_.groups[collective.group]));
+    price(task, prices_.hardware.collective(collective, operands.front().dtype, std::max(input, output),
+                                            program_.groups[collective.group]));
     // A send does not wait for its receive.
     if (op.stream == Stream::host || (blocking_ && collective.kind != CollectiveKind::send)) {
-      emit(TaskKind::await_streams, op, mask_of(op.stream));
+      emit_await(op, mask_of(op.stream));
     }
   }
 
@@ -168,18 +177,18 @@ class ScriptWriter {
     task.label = kTransferLabel;
     price(task, prices_.hardware.transfer(from, to, bytes, op.detail, prices_.disk));
     if (op.stream == Stream::host || blocking_ || is_pageable_transfer(program_, op)) {
-      emit(TaskKind::await_streams, op, mask_of(op.stream));
+      emit_await(op, mask_of(op.stream));
     }
   }
 
   void await_device(const Op& op, StreamMask streams) {
-    emit(TaskKind::await_streams, op, streams);
+    emit_await(op, streams);
     spend(runtime_.sync_us);
   }
 
   [[nodiscard]] double host_task_us(HostTask task) const {
     return std::array{runtime_.module_call_us, runtime_.gradient_hook_us, runtime_.shard_hook_us,
-                      runtime_.tensor_visit_us}[static_cast<std::size_t>(task)];
+                      runtime_.tensor_visit_us, runtime_.expert_launch_us}[static_cast<std::size_t>(task)];
   }
 
   void spend(double microseconds) { host_time_ += from_microseconds(microseconds); }
@@ -187,6 +196,10 @@ class ScriptWriter {
   Task& emit(TaskKind kind, const Op& op, std::int32_t subject = kNone) {
     block_.tasks.push_back({std::exchange(host_time_, 0), 0, &op, nullptr, subject, kind, op.stream, section_});
     return block_.tasks.back();
+  }
+
+  void emit_await(const Op& op, StreamMask streams) {
+    emit(TaskKind::await_streams, op, static_cast<std::int32_t>(streams));
   }
 
   void price(Task& task, const Cost& cost) {
@@ -208,14 +221,6 @@ class ScriptWriter {
 };
 
 }  // namespace
-
-StreamMask device_streams() {
-  StreamMask streams = 0;
-  for (std::size_t index = 0; index < kStreamCount; ++index) {
-    if (is_device_stream(static_cast<Stream>(index))) streams |= mask_of(static_cast<Stream>(index));
-  }
-  return streams;
-}
 
 Script write_script(const Program& program, const Prices& prices, const RecordedCounts& record) {
   return ScriptWriter(program, prices, record).write();

@@ -56,6 +56,7 @@ struct Script {
   std::unique_ptr<std::set<Demand>> demands;  // few differ, and a step can have millions of tasks
   std::vector<ScriptCall> calls;
   std::int32_t event_count = 0;
+  StreamMask device_streams = 0;
   bool has_fences = false;
   bool is_pacer = false;  // no rank runs it: it does the work of many ranks in turn, to keep the others waiting
   decltype(RankUsage::collectives) traffic{};
@@ -67,9 +68,6 @@ struct Prices {
   const RuntimeProfile& runtime;
   DiskAccess disk;
 };
-
-/// The streams that a synchronize waits for.
-StreamMask device_streams();
 
 /// Keeps pointers into `program`.
 Script write_script(const Program& program, const Prices& prices, const RecordedCounts& record);

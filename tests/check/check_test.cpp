@@ -9,7 +9,7 @@
 namespace rankcast {
 namespace {
 
-constexpr Group kPair{GroupRole::data, 0, 1, 2};
+const Group kPair{GroupRole::data, 0, 1, 2};
 
 /// All the faults, as one text, of ranks that do `step` in each steady step.
 std::string faults_of(const std::function<void(Sketch&)>& step, Rank ranks = 1) {

@@ -26,7 +26,7 @@ Prediction predicted(const std::string& keys) {
   const Scenario scenario = small_llama(keys);
   const ProgramSet program_set = lower(scenario);
   for (const std::string& fault : check_programs(program_set)) FAIL(fault);
-  return simulate(program_set, scenario);
+  return simulate(program_set, *scenario.machine);
 }
 
 RankUsage usage_of(const std::string& keys) { return predicted(keys).ranks.front().usage; }

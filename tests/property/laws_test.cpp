@@ -35,7 +35,7 @@ struct Figures {
   double seconds = 0, tensors = 0, host = 0;
 
   explicit Figures(const Scenario& scenario) {
-    const Prediction prediction = simulate(lower(scenario), scenario);
+    const Prediction prediction = simulate(lower(scenario), *scenario.machine);
     seconds = to_seconds(prediction.step_time);
     host = static_cast<double>(prediction.node.host[static_cast<std::size_t>(Phase::steady_step)]);
     for (const RankPrediction& rank : prediction.ranks) {

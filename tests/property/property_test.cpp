@@ -108,8 +108,8 @@ TEST_CASE("the shards add up to the model") {
 
 TEST_CASE("a prediction's parts add up, and a timeline changes nothing") {
   for_random_plans({}, [](const Scenario& scenario, const ProgramSet& program_set) {
-    const Prediction prediction = simulate(program_set, scenario);
-    const Prediction drawn = simulate(program_set, scenario, {.timeline = true});
+    const Prediction prediction = simulate(program_set, *scenario.machine);
+    const Prediction drawn = simulate(program_set, *scenario.machine, {.timeline = true});
     CHECK(drawn.step_time == prediction.step_time);
     CHECK(drawn.ranks[0].phases == prediction.ranks[0].phases);
     Count ranks = 0;
@@ -139,7 +139,7 @@ TEST_CASE("skipping calls that repeat changes no figure") {
     }
     const auto memory_of = [&](const ProgramSet& simulated) {
       std::vector<std::array<PhaseMemory, kPhaseCount>> memory;
-      for (const RankPrediction& rank : simulate(simulated, scenario).ranks) memory.push_back(rank.phases);
+      for (const RankPrediction& rank : simulate(simulated, *scenario.machine).ranks) memory.push_back(rank.phases);
       return memory;
     };
     CHECK(memory_of(program_set) == memory_of(unrolled));
@@ -156,10 +156,8 @@ TEST_CASE("with interference off and ample memory, slower links never give a muc
                            &machine.host_link.download_gb_per_s}) {
         *rate *= speed;
       }
-      Scenario changed = scenario;
-      changed.machine = std::make_shared<Machine>(std::move(machine));
       // Without a host to hide behind, the links of so small a job matter.
-      return simulate(program_set, changed, {.interference = false, .runtime = RuntimeProfile{}}).step_time;
+      return simulate(program_set, machine, {.interference = false, .runtime = RuntimeProfile{}}).step_time;
     };
     const Nanoseconds slower = step_time(0.5);
     CHECK(ratio_of(slower, step_time(1)) > 0.99);
@@ -170,8 +168,8 @@ TEST_CASE("with interference off and ample memory, slower links never give a muc
 // Equal shards of a flat buffer may cut different numbers of tensors, which costs a launch more or less.
 TEST_CASE("one rank for each class gives what every rank gives") {
   for_random_plans({}, [](const Scenario& scenario, const ProgramSet& program_set) {
-    const Prediction by_class = simulate(program_set, scenario);
-    const Prediction by_rank = simulate(lower(scenario, RankDetail::every_rank), scenario);
+    const Prediction by_class = simulate(program_set, *scenario.machine);
+    const Prediction by_rank = simulate(lower(scenario, RankDetail::every_rank), *scenario.machine);
     CHECK(std::abs(ratio_of(by_class.step_time, by_rank.step_time) - 1) < 0.01);
     CHECK(by_class.node.host == by_rank.node.host);
     for (Rank rank = 0; rank < scenario.gpus; ++rank) {

@@ -169,7 +169,7 @@ TEST_CASE("a 30B MoE fits 16 A800s under ZeRO-3 and not under ZeRO-2") {
 TEST_CASE("capping expert groups lets a 6.7B base with 16 experts fit 32 A100s of 40 GB") {
   const auto predict_file = [](const std::string& name) {
     const Scenario scenario = resolve_scenario({RANKCAST_SOURCE_DIR "/scenarios/" + name}).scenario;
-    return simulate(lower(scenario), scenario);
+    return simulate(lower(scenario), *scenario.machine);
   };
   const Prediction capped = predict_file("moe-6.7b-16e-capped.yaml");
   const Prediction uncapped = predict_file("moe-6.7b-16e-uncapped.yaml");

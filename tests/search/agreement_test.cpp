@@ -38,7 +38,7 @@ Figures figures_of(const Trial& trial) { return figures_of(trial.scenario(), tri
 std::optional<Figures> simulated_figures(const ScenarioInputs& inputs, const Value& changes) {
   try {
     const Scenario job = resolve_scenario({.keys = to_value(resolve_changed(inputs, changes).scenario)}).scenario;
-    return figures_of(job, simulate(lower(job), job));
+    return figures_of(job, simulate(lower(job), *job.machine));
   } catch (const InputError&) {
     return std::nullopt;
   }

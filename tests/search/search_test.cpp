@@ -19,7 +19,7 @@ namespace {
 void check_bounds(const Scenario& scenario) {
   const PassFigures figures = trace_pass_figures(scenario);
   const Bounds bounds = bounds_of(scenario, figures);
-  const Prediction prediction = simulate(lower(scenario), scenario);
+  const Prediction prediction = simulate(lower(scenario), *scenario.machine);
   CHECK(bounds.step_time > 0);
   CHECK(bounds.step_time <= prediction.step_time);
   CHECK(scheduled_step_bound(scenario, figures) <= prediction.step_time);

@@ -139,7 +139,7 @@ TEST_CASE("memory has four levels") {
   REQUIRE(rank.peak.largest.size() == 3);
   CHECK(rank.peak.largest[1].name == "gradient");
 
-  rig.scenario.runtime = Runtime::native;
+  rig.header.runtime = Runtime::native;
   CHECK(memory_in(rig.run(write_small_job, 2).ranks.at(0), Phase::steady_step).reserved == 180 * kMiB + 4);
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "program/check.hpp"
 #include "simulator/cost/cost_model.hpp"
 #include "simulator/simulate.hpp"
@@ -13,7 +11,7 @@ namespace rankcast {
 /// A machine and a runtime in which software costs nothing and takes no memory until a test says so.
 struct Rig {
   Machine machine = *resolve_machine("dgx-h100");
-  Scenario scenario;
+  ProgramHeader header;
   SimulationOptions options{.runtime = RuntimeProfile{}};
 
   Rig() {
@@ -28,10 +26,10 @@ struct Rig {
     return run_plan(sketch_plan(ranks, write));
   }
 
-  Prediction run_plan(const ProgramSet& program_set) {
+  Prediction run_plan(ProgramSet program_set) {
+    program_set.header = header;
     for (const std::string& fault : check_programs(program_set)) FAIL(fault);
-    scenario.machine = std::make_shared<Machine>(machine);
-    return simulate(program_set, scenario, options);
+    return simulate(program_set, machine, options);
   }
 
   [[nodiscard]] Nanoseconds fill_time(Bytes bytes) const {

@@ -9,7 +9,7 @@
 namespace rankcast {
 namespace {
 
-constexpr Group kTwoRanks{GroupRole::data, 0, 1, 2};
+const Group kTwoRanks{GroupRole::data, 0, 1, 2};
 constexpr Nanoseconds kMicrosecond = 1000;
 
 /// Makes a tensor before the step.
@@ -213,7 +213,7 @@ TEST_CASE("on a CPU machine streams share the cores") {
   Rig rig;
   rig.machine = *resolve_machine("cpu");
   rig.machine.host.cores = 1;
-  rig.scenario.runtime = Runtime::native;
+  rig.header.runtime = Runtime::native;
   const auto step_time = [&](Stream second) {
     const auto write = [=](Sketch& s) {
       const Operand x = standing(s, 256 * kMiB);

@@ -30,7 +30,7 @@ inline Scenario written_scenario(std::initializer_list<std::string_view> layers)
 
 inline Prediction predict_written(std::initializer_list<std::string_view> layers) {
   const Scenario scenario = written_scenario(layers);
-  return simulate(lower(scenario), scenario);
+  return simulate(lower(scenario), *scenario.machine);
 }
 
 inline double in_gib(Bytes bytes) { return static_cast<double>(bytes) / static_cast<double>(kGiB); }

@@ -181,7 +181,7 @@ TEST_CASE("a few ranks give the peak that simulating every rank finds") {
   const Scenario scenario = written_scenario({kRecordedJob, "zero_stage: 2, gpus: 7"});
   const auto highest_peak = [&](RankDetail detail) {
     Bytes peak = 0;
-    for (const RankPrediction& rank : simulate(lower(scenario, detail), scenario).ranks) {
+    for (const RankPrediction& rank : simulate(lower(scenario, detail), *scenario.machine).ranks) {
       peak = std::max(peak, rank.usage.tensor_bytes.step);
     }
     return peak;

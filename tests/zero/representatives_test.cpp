@@ -15,7 +15,7 @@ struct JobFigures {
 };
 
 JobFigures figures_at(const Scenario& scenario, RankDetail detail) {
-  const Prediction prediction = simulate(lower(scenario, detail), scenario);
+  const Prediction prediction = simulate(lower(scenario, detail), *scenario.machine);
   JobFigures figures{to_seconds(prediction.step_time),
                      {0, 0, in_gib(node_host_bytes(prediction)), in_gib(std::ranges::max(prediction.node.host))}};
   for (const RankPrediction& rank : prediction.ranks) {

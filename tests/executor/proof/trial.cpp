@@ -150,7 +150,7 @@ void check_against_simulator(const Trial& trial, const ProgramSet& program_set) 
   SimulationOptions options;
   for (const RankMeasurement& rank : trial.ranks) options.recorded_counts.push_back(rank.last_step.counts);
   std::size_t compared = 0;
-  for (const RankPrediction& predicted : simulate(program_set, trial.scenario, options).ranks) {
+  for (const RankPrediction& predicted : simulate(program_set, *trial.scenario.machine, options).ranks) {
     for (const Rank id : predicted.ids) {
       const auto shown = [id](const RankUsage& usage) {
         return to_json(to_value(RankMeasurement{id, {}, {usage}}).at("usage"));

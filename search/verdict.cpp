@@ -1,4 +1,4 @@
-#include "simulator/uncertainty.hpp"
+#include "search/verdict.hpp"
 
 #include <algorithm>
 #include <array>
