@@ -25,8 +25,6 @@
 namespace rankcast {
 namespace {
 
-constexpr const char* kPartialDoubt = "this profile is partial: ";
-
 bool is_profile_text(std::string_view text) {
   try {
     const Value document = parse_document(text, "");
@@ -125,15 +123,18 @@ void doubt_measurements(Calibration& calibration, const MeasuringOutcome& outcom
 
 void mark_if_partial(Machine& machine, const MeasuringOutcome& outcome, const PartSet& parts) {
   if (outcome.failure.empty() && !parts.all()) return;
-  std::erase_if(machine.doubts, [](const Doubt& doubt) { return doubt.text.starts_with(kPartialDoubt); });
+  std::erase_if(machine.doubts, [](const Doubt& doubt) { return doubt.kind == DoubtKind::partial_calibration; });
   if (outcome.failure.empty()) return;
   const PartSet finished = finished_parts(outcome.runs) & parts;
   std::vector<std::string_view> names;
   for (std::size_t part = 0; part < kPartCount; ++part) {
     if (finished[part]) names.push_back(name_of(static_cast<Part>(part)));
   }
-  machine.doubts.push_back({fmt::format("{}calibration ended early, with few repeats and only of {}; calibrate again",
-                                        kPartialDoubt, listed(names, "and"))});
+  machine.doubts.push_back(
+      {.text = fmt::format(
+           "this profile is partial: calibration ended early, with few repeats and only of {}; calibrate again",
+           listed(names, "and")),
+       .kind = DoubtKind::partial_calibration});
 }
 
 std::optional<Calibration> calibrate_by_measuring(const CalibrationRequest& request, const PartSet& parts,

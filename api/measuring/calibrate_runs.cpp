@@ -25,8 +25,6 @@ constexpr double kUnexplainedRuns = 0.25;  // in the median
 constexpr double kWorseMedian = 0.02;
 constexpr double kTooLargeToGuess = 0.35;
 
-constexpr const char* kRunFitDoubt = "calibrated from training runs, but ";
-
 std::vector<TimedRun> read_timed_runs(const CalibrationRequest& request, std::vector<std::string>& warnings) {
   ScenarioRequest base;
   if (!request.base.empty()) base.keys["machine"] = request.base;
@@ -164,7 +162,7 @@ std::optional<FitFlaw> ambiguity_of(const RunFit& fit) {
 void judge_fit(const RunFit& fit, std::span<const TimedRun> runs, const CalibrationRequest& request, Machine& machine) {
   const std::set<std::string> keys = figures_tried_by(runs);
   std::erase_if(machine.doubts, [&](const Doubt& earlier) {
-    return earlier.text.starts_with(kRunFitDoubt) &&
+    return earlier.kind == DoubtKind::run_fit &&
            std::ranges::all_of(earlier.keys, [&](const std::string& key) { return keys.contains(key); });
   });
   for (const std::optional<FitFlaw>& flaw : {misfit_of(fit, runs), ambiguity_of(fit)}) {
@@ -172,7 +170,10 @@ void judge_fit(const RunFit& fit, std::span<const TimedRun> runs, const Calibrat
     if (flaw->grave && !request.output.empty()) {
       throw InputError({"", "--from-runs", "", flaw->problem + "; no profile is written", flaw->remedy});
     }
-    machine.doubts.push_back({kRunFitDoubt + flaw->problem, {keys.begin(), keys.end()}, flaw->error});
+    machine.doubts.push_back({"calibrated from training runs, but " + flaw->problem,
+                              {keys.begin(), keys.end()},
+                              flaw->error,
+                              DoubtKind::run_fit});
   }
 }
 
