@@ -21,6 +21,9 @@ enum class Activation : std::uint8_t {
   gelu_new,   // the same function, as separate operations in transformers
   relu,
   clamped_silu,  // gpt-oss
+  relu_squared,
+  quick_gelu,  // x sigmoid(1.702 x)
+  xielu,
 };
 
 enum class OptimizerKind : std::uint8_t { adamw_fused, adamw_foreach, adamw_loop, adamw_8bit, lion, sgd, muon };
@@ -65,7 +68,10 @@ constexpr auto names_of(Activation) {
                                            {gelu_tanh, "gelu_tanh"},
                                            {gelu_new, "gelu_new"},
                                            {relu, "relu"},
-                                           {clamped_silu, "clamped_silu"}});
+                                           {clamped_silu, "clamped_silu"},
+                                           {relu_squared, "relu_squared"},
+                                           {quick_gelu, "quick_gelu"},
+                                           {xielu, "xielu"}});
 }
 
 }  // namespace rankcast

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "model/layers/tower.hpp"
+
 namespace rankcast {
 namespace {
 
@@ -28,6 +30,56 @@ Count routed_parameters(const Architecture& model, const Moe& moe) {
 
 }  // namespace
 
+std::vector<const Block*> all_blocks(const Architecture& model) {
+  std::vector<const Block*> blocks;
+  for (const Block& block : model.blocks) blocks.push_back(&block);
+  for (const Predictor& predictor : model.predictors) blocks.push_back(&predictor.block);
+  for (const Tower& tower : model.towers) {
+    for (const Block& block : tower.blocks) blocks.push_back(&block);
+  }
+  return blocks;
+}
+
+std::vector<ModuleId> output_modules(const Architecture& model) {
+  std::vector modules{model.stream_merger.mixer.module, model.final_norm.module, model.project_out.module,
+                      model.head.module};
+  std::erase(modules, kNone);
+  return modules;
+}
+
+std::vector<const Moe*> moe_layers(const Architecture& model) {
+  std::vector<const Moe*> layers;
+  for (const Block* block : all_blocks(model)) {
+    if (const Moe* moe = experts_of(*block)) layers.push_back(moe);
+  }
+  return layers;
+}
+
+const Moe* experts_of(const Block& block) {
+  for (const Sublayer& sublayer : block.sublayers) {
+    if (const Moe* moe = std::get_if<Moe>(&sublayer.layer)) return moe;
+  }
+  return nullptr;
+}
+
+const Moe* first_experts(const Architecture& model) {
+  for (const Block& block : model.blocks) {
+    if (const Moe* moe = experts_of(block)) return moe;
+  }
+  return nullptr;
+}
+
+bool has_dense_mlp(const Architecture& model) {
+  return !layers_of_kind<Mlp>(model).empty() ||
+         std::ranges::any_of(layers_of_kind<Moe>(model), [](const Moe* moe) { return moe->shared.has_value(); });
+}
+
+bool has_dropout(const Architecture& model) {
+  return model.embedding_dropout > 0 ||
+         std::ranges::any_of(model.blocks, [](const Block& block) { return block.residual_dropout > 0; }) ||
+         std::ranges::any_of(layers_of_kind<Attention>(model), [](const Attention* each) { return each->dropout > 0; });
+}
+
 Count parameter_count(const Architecture& model) {
   Count total = 0;
   for (const Parameter& parameter : model.parameters) total += parameter.elements();
@@ -36,15 +88,11 @@ Count parameter_count(const Architecture& model) {
 
 Count active_parameter_count(const Architecture& model) {
   Count total = parameter_count(model);
-  for (const Block& block : model.blocks) {
-    if (const auto& moe = block.moe)
+  for (const Block* block : all_blocks(model)) {
+    if (const Moe* moe = experts_of(*block))
       total -= routed_parameters(model, *moe) / moe->experts * (moe->experts - moe->top_k);
   }
   return total;
-}
-
-bool has_experts(const Architecture& model) {
-  return std::ranges::any_of(model.blocks, [](const Block& block) { return block.moe.has_value(); });
 }
 
 }  // namespace rankcast

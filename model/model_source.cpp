@@ -14,6 +14,7 @@
 #include "base/text.hpp"
 #include "base/text_file.hpp"
 #include "model/families/build.hpp"
+#include "model/layers/tower.hpp"
 
 namespace rankcast {
 namespace {

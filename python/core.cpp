@@ -19,6 +19,7 @@
 #include "base/version.hpp"
 #include "report/json/catalogue_json.hpp"
 #include "report/json/comparison_json.hpp"
+#include "report/json/inspection_json.hpp"
 #include "report/json/plan_json.hpp"
 
 namespace rankcast {

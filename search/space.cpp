@@ -28,19 +28,13 @@ std::vector<Count> powers_of_two(Count most) {
   return powers;
 }
 
-Count expert_count(const Architecture& model) {
-  for (const Block& block : model.blocks) {
-    if (block.moe) return block.moe->experts;
-  }
-  return 1;
-}
+Count expert_count(const Architecture& model) { return has_experts(model) ? first_experts(model)->experts : 1; }
 
 /// AutoEP finds the experts of those families that it has a preset for.
 bool deepspeed_spreads_experts(const Architecture& model) {
   constexpr auto kPresets =
       std::to_array<std::string_view>({"mixtral", "qwen2_moe", "qwen3_moe", "deepseek_v2", "deepseek_v3"});
-  const auto is_own_layer = [](const Block& block) { return block.moe && !block.moe->stacked; };
-  return std::ranges::count(kPresets, model.family) > 0 || std::ranges::any_of(model.blocks, is_own_layer);
+  return std::ranges::count(kPresets, model.family) > 0 || (has_experts(model) && !first_experts(model)->stacked);
 }
 
 /// As the Trainer does under FSDP unless it is told otherwise, which keeps all gradients on every GPU.

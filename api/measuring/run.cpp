@@ -60,8 +60,7 @@ std::optional<Shortage> shortage_on_this_machine(const ProgramSet& set, const Sc
 /// What the model's config asks for, and the executor trains without.
 std::vector<std::string_view> unexecuted_features(const Architecture& model) {
   std::vector<std::string_view> features;
-  const auto drops_out = [](const Block& block) { return block.residual_dropout > 0 || block.attention.dropout > 0; };
-  if (model.embedding_dropout > 0 || std::ranges::any_of(model.blocks, drops_out)) features.emplace_back("dropout");
+  if (has_dropout(model)) features.emplace_back("dropout");
   const Value& rope_type = model.config.at("rope_parameters").at("rope_type");
   if (model.config.at("rope_scaling").is_object() || (rope_type.is_text() && rope_type.as_text() != "default")) {
     features.emplace_back("rope scaling");

@@ -1,7 +1,6 @@
 // `rankcast inspect`: parameters, arithmetic and latency by module, for one micro-batch of the whole model on one GPU.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,8 +34,5 @@ struct Inspection {
 };
 
 Inspection inspect(const ScenarioRequest& request);
-
-/// Lists the modules down to `depth`.
-Value to_value(const Inspection& inspection, std::optional<Count> depth = {});
 
 }  // namespace rankcast

@@ -3,19 +3,16 @@
 #include <algorithm>
 
 #include "machine/machine.hpp"
+#include "model/layers/sublayer.hpp"
 #include "model/specs/training_loop.hpp"
 
 namespace rankcast {
 namespace {
 
 double attention_macs_per_token(const Architecture& model, Count seq_len) {
-  const auto length = static_cast<double>(seq_len);
   double macs = 0;
   for (const Block& block : model.blocks) {
-    const Attention& attention = block.attention;
-    const auto reach = static_cast<double>(attention.window == 0 ? seq_len : std::min(attention.window, seq_len));
-    const double mean_keys = reach - reach * (reach - 1) / (2 * length);
-    macs += mean_keys * static_cast<double>(attention.heads * (attention.qk_dim + attention.value_dim));
+    for (const Sublayer& sublayer : block.sublayers) macs += mixing_macs(sublayer.layer, seq_len);
   }
   return macs;
 }

@@ -7,6 +7,7 @@
 
 #include "cli/arguments.hpp"
 #include "machine/machine.hpp"
+#include "report/json/inspection_json.hpp"
 #include "report/text/format.hpp"
 #include "report/text/table.hpp"
 

@@ -24,11 +24,12 @@ bool is_named_leaf(const Scenario& scenario, const std::vector<Module>& modules,
 std::vector<bool> find_saved_views(const Scenario& scenario, const ModelGraph& graph) {
   std::vector<bool> saved(graph.parameters.size());
   if (scenario.recompute == Recompute::full) return saved;
+  const std::vector<const Block*> blocks = all_blocks(*scenario.model);
   for (std::size_t id = 0; id < saved.size(); ++id) {
     const LocalParameter& parameter = graph.parameters[id];
     if (parameter.reference || parameter.layer == kNone) continue;
-    const std::optional<Moe>& moe = scenario.model->blocks[parameter.layer].moe;
-    if (!moe || !moe->stacked || moe->router_kind == RouterKind::sigmoid_dense) continue;
+    const Moe* moe = experts_of(*blocks[parameter.layer]);
+    if (moe == nullptr || !moe->stacked || moe->router_kind == RouterKind::sigmoid_dense) continue;
     saved[id] = (parameter.source == moe->stacked->gate_up || parameter.source == moe->stacked->down) &&
                 (scenario.experts == ExpertsKind::loop || !moe->stacked->transposed);
   }

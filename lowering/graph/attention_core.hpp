@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lowering/graph/tracer.hpp"
+#include "model/layers/attention.hpp"
 
 namespace rankcast::graph {
 

@@ -1,9 +1,11 @@
 // The embedding and a block, in the order of transformers' modeling files.
+#include <span>
 #include <utility>
 
 #include "lowering/graph/eager.hpp"
 #include "lowering/graph/exchange.hpp"
 #include "lowering/graph/layers.hpp"
+#include "model/layers/sublayer.hpp"
 
 namespace rankcast::graph {
 namespace {
@@ -27,17 +29,31 @@ Tensor add_learned_positions(Tracer& t, const Tensor& x, DType id_type) {
   return add(t, x, positions, "embeddings");
 }
 
-Tensor mlp_or_experts(Tracer& t, const Tensor& x, const Block& block) {
-  return block.moe ? mixture_of_experts(t, x, *block.moe) : feed_forward(t, x, *block.mlp);
+struct LayerTrace {
+  Tracer& t;
+  const Tensor& x;
+  const SharedTables& tables;
+
+  Tensor operator()(const Attention& attention) const { return self_attention(t, x, attention, tables); }
+  Tensor operator()(const Mlp& mlp) const { return feed_forward(t, x, mlp); }
+  Tensor operator()(const Moe& moe) const { return mixture_of_experts(t, x, moe); }
+};
+
+Tensor result_of(Tracer& t, Tensor hidden, const Sublayer& sublayer, const SharedTables& tables) {
+  hidden = std::visit(LayerTrace{t, hidden, tables}, sublayer.layer);
+  return normalize(t, hidden, sublayer.after);
 }
 
-Tensor parallel_block(Tracer& t, const Tensor& x, const Block& block, const SharedTables& tables) {
-  Tensor hidden = normalize(t, x, block.before_attention);
-  const Tensor attended = self_attention(t, hidden, block.attention, tables);
-  if (block.before_mlp) hidden = normalize(t, x, block.before_mlp);
-  hidden = mlp_or_experts(t, hidden, block);
-  hidden = add(t, hidden, attended);
-  return dropout_add(t, hidden, x, block.residual_dropout);
+/// `group` is one sublayer, or two side by side.
+Tensor add_to_stream(Tracer& t, const Tensor& stream, std::span<const Sublayer> group, double dropout_probability,
+                     const SharedTables& tables) {
+  const Sublayer &first = group.front(), &last = group.back();
+  Tensor hidden = normalize(t, stream, first.before);
+  const Tensor other = last.beside ? result_of(t, hidden, first, tables) : Tensor();
+  if (last.beside && last.before) hidden = normalize(t, stream, last.before);
+  hidden = result_of(t, std::move(hidden), last, tables);
+  if (other) hidden = add(t, hidden, other);
+  return dropout_add(t, hidden, stream, dropout_probability);
 }
 
 }  // namespace
@@ -59,16 +75,15 @@ Tensor embed(Tracer& t, const Tensor& tokens) {
 }
 
 Tensor decoder_block(Tracer& t, const Tensor& x, const Block& block, const SharedTables& tables) {
-  if (block.parallel) return parallel_block(t, x, block, tables);
-  Tensor hidden = normalize(t, x, block.before_attention);
-  hidden = self_attention(t, hidden, block.attention, tables);
-  hidden = normalize(t, hidden, block.after_attention);
-  hidden = dropout_add(t, hidden, x, block.residual_dropout);
-  const Tensor residual = hidden;
-  hidden = normalize(t, hidden, block.before_mlp);
-  hidden = mlp_or_experts(t, hidden, block);
-  hidden = normalize(t, hidden, block.after_mlp);
-  return dropout_add(t, hidden, residual, block.residual_dropout);
+  Tensor stream = x;
+  for (std::span<const Sublayer> rest = block.sublayers; !rest.empty();) {
+    const std::size_t count = rest.size() > 1 && rest[1].beside ? 2 : 1;
+    stream = add_to_stream(t, stream, rest.first(count), block.residual_dropout, tables);
+    rest = rest.subspan(count);
+  }
+  return stream;
 }
+
+Tensor finish_trunk(Tracer& t, const Tensor& x) { return normalize(t, x, t.model.final_norm); }
 
 }  // namespace rankcast::graph

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "base/error.hpp"
+#include "model/layers/sublayer.hpp"
 #include "model/scenario_names.hpp"
 #include "model/specs/optimizer.hpp"
 
@@ -20,8 +21,8 @@ void require_executable_model(const Scenario& scenario) {
   const Architecture& model = *scenario.model;
   refuse_natively(!model.executable, "model", fmt::format("the family {}", model.family),
                   "Use a llama, mistral, qwen2, qwen3, gpt2, mixtral or qwen3_moe model");
-  for (const Block& block : model.blocks) {
-    refuse_natively(block.attention.kv_heads % scenario.tp != 0, "tp", "a key-value head on several ranks",
+  for (const Attention* attention : layers_of_kind<Attention>(model)) {
+    refuse_natively(attention->kv_heads % scenario.tp != 0, "tp", "a key-value head on several ranks",
                     "Use a tp that divides the number of key-value heads");
   }
   refuse_natively(has_experts(model) && scenario.experts == ExpertsKind::loop, "experts", "a loop over experts",

@@ -3,6 +3,10 @@
 
 #include "lowering/graph/tracer.hpp"
 
+namespace rankcast {
+struct Attention;
+}
+
 namespace rankcast::graph {
 
 /// What transformers makes once in a pass and gives to every layer; each may be absent.
@@ -14,6 +18,8 @@ SharedTables make_shared_tables(Tracer& t, DType dtype);
 
 Tensor embed(Tracer& t, const Tensor& tokens);
 Tensor decoder_block(Tracer& t, const Tensor& x, const Block& block, const SharedTables& tables);
+/// What lies between the last block and the head.
+Tensor finish_trunk(Tracer& t, const Tensor& x);
 
 /// Over each run of `norm.width` values. `x` itself if the norm is absent.
 Tensor normalize(Tracer& t, const Tensor& x, const Norm& norm);
@@ -23,6 +29,10 @@ Tensor self_attention(Tracer& t, const Tensor& x, const Attention& attention, co
 
 /// function(gate) * up, on the halves of each row. `module` is the function's, if it has one.
 Tensor activate_packed(Tracer& t, const Tensor& gate_up, Activation function, ModuleId module = kNone);
+/// What lies between the two matmuls of stacked experts, gated or not.
+Tensor activate_experts(Tracer& t, const Tensor& projected, const StackedExperts& experts);
+/// All of an MLP but its last, row-parallel, matmul.
+Tensor mlp_hidden(Tracer& t, const Tensor& x, const Mlp& mlp);
 Tensor feed_forward(Tracer& t, const Tensor& x, const Mlp& mlp);
 /// An MLP that tensor parallelism leaves whole.
 Tensor unsplit_feed_forward(Tracer& t, const Tensor& x, const Mlp& mlp);

@@ -71,8 +71,7 @@ Tensor hidden_units(Tracer& t, const Tensor& x, const Mlp& mlp, Projection proje
 }
 
 Tensor split_mlp(Tracer& t, const Tensor& x, const Mlp& mlp) {
-  Tensor hidden = column_input(t, x);
-  hidden = hidden_units(t, hidden, mlp, column_linear);
+  const Tensor hidden = mlp_hidden(t, x, mlp);
   return row_linear(t, hidden, mlp.down, "MLP output");
 }
 
@@ -104,6 +103,15 @@ Tensor activate_packed(Tracer& t, const Tensor& gate_up, Activation function, Mo
   return t.tape.record(std::move(y), {gate_up.slot}, [&t, kernel, gate_up](Step& step) {
     step.dx[0] = t.compute(kernel, "input gradient", gate_up.shape(), {step.dy[0], gate_up});
   });
+}
+
+Tensor activate_experts(Tracer& t, const Tensor& projected, const StackedExperts& experts) {
+  return (experts.gated ? activate_packed : activate)(t, projected, experts.activation, kNone);
+}
+
+Tensor mlp_hidden(Tracer& t, const Tensor& x, const Mlp& mlp) {
+  const Tensor input = column_input(t, x);
+  return hidden_units(t, input, mlp, column_linear);
 }
 
 Tensor feed_forward(Tracer& t, const Tensor& x, const Mlp& mlp) {

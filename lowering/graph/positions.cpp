@@ -5,6 +5,7 @@
 #include "lowering/graph/eager.hpp"
 #include "lowering/graph/layers.hpp"
 #include "lowering/graph/views.hpp"
+#include "model/layers/sublayer.hpp"
 
 namespace rankcast::graph {
 namespace {
@@ -62,7 +63,7 @@ SharedTables make_shared_tables(Tracer& t, DType dtype) {
     tables.mask = t.pointwise("causal mask", {dtype, layout.batch * length, length}, {});
   }
   Count rotary_dim = 0;
-  for (const Block& block : t.model.blocks) rotary_dim = std::max(rotary_dim, block.attention.rotary_dim);
+  for (const Attention* each : layers_of_kind<Attention>(t.model)) rotary_dim = std::max(rotary_dim, each->rotary_dim);
   if (rotary_dim == 0) return tables;
 
   const ModuleCall call(t, t.model.rotary);

@@ -3,8 +3,50 @@
 #include <utility>
 
 #include "lowering/graph/parameters.hpp"
+#include "model/layers/sublayer.hpp"
 
 namespace rankcast::graph {
+namespace {
+
+void cut_head_norm(Sharder& s, const Norm& norm, Count head_dim, Count kept_heads) {
+  if (!norm) return;
+  s.set_partial({norm.weight, norm.bias}, true);
+  if (norm.width == head_dim) return;
+  for (const ParameterId id : {norm.weight, norm.bias}) s.cut(id, norm.width, 1, kept_heads * head_dim, true);
+}
+
+void cut_layer(Sharder& s, const Attention& attention) {
+  const Count heads = s.layout.share(attention.heads);
+  const Count kv_heads = s.layout.share(attention.kv_heads);
+  const Count query = heads * attention.qk_dim;
+  const Count key = kv_heads * attention.qk_dim;
+  const Count value = kv_heads * attention.value_dim;
+  s.cut_outputs(attention.query, query);
+  s.cut_outputs(attention.key, key);
+  s.cut_outputs(attention.value, value);
+  s.fuse(attention.query, attention.key);
+  s.fuse(attention.query, attention.value);
+  if (attention.heads == attention.kv_heads) {
+    s.cut_outputs(attention.qkv, query, 3);
+  } else {
+    s.cut_outputs(attention.qkv, query + key + value);
+  }
+  if (const auto& latent = attention.latent) {
+    s.cut_outputs(latent->query_up, query);
+    s.cut_outputs(latent->kv_up, latent->kv_up.out / attention.heads * heads);
+    s.allow_quantising(latent->query_down);
+    s.allow_quantising(latent->kv_down);
+  }
+  cut_head_norm(s, attention.query_norm, attention.qk_dim, heads);
+  cut_head_norm(s, attention.key_norm, attention.qk_dim, kv_heads);
+  s.cut(attention.sinks, attention.heads, 1, heads, true);
+  s.cut_inputs(attention.output, heads * attention.value_dim);
+}
+
+void cut_layer(Sharder& s, const Mlp& mlp) { s.cut_mlp(mlp); }
+void cut_layer(Sharder& s, const Moe& moe) { cut_moe(s, moe); }
+
+}  // namespace
 
 Sharder::Sharder(const Scenario& job, const Implementation& implementation, const RankLayout& rank_layout)
     : scenario(job), model(*job.model), code(implementation), layout(rank_layout) {
@@ -21,9 +63,8 @@ void Sharder::cut_model() {
   cut_vocabulary(model.head.bias, 1);
   set_partial({model.positions.weight, model.embedding_norm.weight, model.embedding_norm.bias}, false);
   for (const Block& block : model.blocks) {
-    cut_attention(block.attention);
-    if (block.mlp) cut_mlp(*block.mlp);
-    if (block.moe) cut_moe(*this, *block.moe);
+    for (const Sublayer& sublayer : block.sublayers)
+      std::visit([this](const auto& layer) { cut_layer(*this, layer); }, sublayer.layer);
   }
 }
 
@@ -81,41 +122,6 @@ void Sharder::cut_vocabulary(ParameterId id, Count inner) {
                 values,
                 vocabulary.width,
                 layout.vocabulary_parallel};
-}
-
-void Sharder::cut_head_norm(const Norm& norm, Count head_dim, Count kept_heads) {
-  if (!norm) return;
-  set_partial({norm.weight, norm.bias}, true);
-  if (norm.width == head_dim) return;
-  for (const ParameterId id : {norm.weight, norm.bias}) cut(id, norm.width, 1, kept_heads * head_dim, true);
-}
-
-void Sharder::cut_attention(const Attention& attention) {
-  const Count heads = layout.share(attention.heads);
-  const Count kv_heads = layout.share(attention.kv_heads);
-  const Count query = heads * attention.qk_dim;
-  const Count key = kv_heads * attention.qk_dim;
-  const Count value = kv_heads * attention.value_dim;
-  cut_outputs(attention.query, query);
-  cut_outputs(attention.key, key);
-  cut_outputs(attention.value, value);
-  fuse(attention.query, attention.key);
-  fuse(attention.query, attention.value);
-  if (attention.heads == attention.kv_heads) {
-    cut_outputs(attention.qkv, query, 3);
-  } else {
-    cut_outputs(attention.qkv, query + key + value);
-  }
-  if (const auto& latent = attention.latent) {
-    cut_outputs(latent->query_up, query);
-    cut_outputs(latent->kv_up, latent->kv_up.out / attention.heads * heads);
-    allow_quantising(latent->query_down);
-    allow_quantising(latent->kv_down);
-  }
-  cut_head_norm(attention.query_norm, attention.qk_dim, heads);
-  cut_head_norm(attention.key_norm, attention.qk_dim, kv_heads);
-  cut(attention.sinks, attention.heads, 1, heads, true);
-  cut_inputs(attention.output, heads * attention.value_dim);
 }
 
 void Sharder::cut_mlp(const Mlp& mlp) {

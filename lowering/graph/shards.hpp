@@ -43,8 +43,6 @@ class Sharder {
 
  private:
   void cut_vocabulary(ParameterId id, Count inner);
-  void cut_head_norm(const Norm& norm, Count head_dim, Count kept_heads);
-  void cut_attention(const Attention& attention);
 };
 
 void cut_moe(Sharder& sharder, const Moe& moe);

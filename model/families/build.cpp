@@ -10,6 +10,7 @@
 #include "model/families/dimensions.hpp"
 #include "model/families/model_config.hpp"
 #include "model/families/registry.hpp"
+#include "model/layers/tower.hpp"
 
 namespace rankcast {
 namespace {
@@ -118,31 +119,32 @@ class ArchitectureBuilder {
     for (Count layer = 0; layer < layers; ++layer) {
       Block& block = model_.blocks.emplace_back();
       block.module = module(list, std::to_string(layer), family_.classes.block);
-      block.parallel = config_.holds(family_.parallel);
       block.residual_dropout = config_.real_or("resid_pdrop", 0, 0.99);
+      block.sublayers.resize(2);
+      block.sublayers[1].beside = config_.holds(family_.parallel);
       for (const auto& entry : family_.block) add_to_block(block, layer, entry.part, entry.name);
     }
   }
 
   void add_to_block(Block& block, Count layer, BlockPart part, std::string_view name) {
+    Sublayer &first = block.sublayers[0], &second = block.sublayers[1];
     if (part == BlockPart::attention) {
-      block.attention = attention_of_layer(family_, config_, layer);
-      block.attention.softmax_in_fp32 = family_.softmax_in_fp32;
-      block.attention.module = module(block.module, name, "*Attention");
+      Attention& attention = first.layer.emplace<Attention>(attention_of_layer(family_, config_, layer));
+      attention.softmax_in_fp32 = family_.softmax_in_fp32;
+      attention.module = module(block.module, name, "*Attention");
       for (const auto& entry : family_.attention) {
-        if (config_.holds(entry.present)) add_to_attention(block.attention, entry.part, entry.name);
+        if (config_.holds(entry.present)) add_to_attention(attention, entry.part, entry.name);
       }
     } else if (part != BlockPart::mlp) {
-      constexpr std::array kNorms{&Block::before_attention, &Block::after_attention, &Block::before_mlp,
-                                  &Block::after_mlp};
+      const std::array norms{&first.before, &first.after, &second.before, &second.after};
       const auto index = static_cast<std::size_t>(part) - static_cast<std::size_t>(BlockPart::before_attention);
-      block.*kNorms[index] = norm(block.module, name, model_.hidden);
+      *norms[index] = norm(block.module, name, model_.hidden);
     } else if (layer_has_experts(config_, layer)) {
-      block.moe = stacked_moe(block.module, name);
+      second.layer = stacked_moe(block.module, name);
     } else if (moe_.num_experts > 0 && (layer + 1) % moe_.every == 0) {
-      block.moe = deepspeed_moe(block.module, name.empty() ? "mlp" : name);
+      second.layer = deepspeed_moe(block.module, name.empty() ? "mlp" : name);
     } else {
-      block.mlp = mlp(block.module, name, dense_width(config_));
+      second.layer = mlp(block.module, name, dense_width(config_));
     }
   }
 
@@ -245,12 +247,18 @@ class ArchitectureBuilder {
   Moe stacked_moe(ModuleId parent, std::string_view name) {
     Moe moe{
         .module = module(parent, name, family_.classes.moe),
+        .index = moe_count_++,
         .experts = config_.size("num_experts", kMaxExperts),
         .width = config_.size(config_.knows("moe_intermediate_size") ? "moe_intermediate_size" : "intermediate_size"),
+        .token_width = model_.hidden,
         .router_kind = family_.experts.router,
         .normalize_top_k = config_.holds(family_.experts.normalize),
         .fp32_weights = family_.experts.fp32_weights};
     moe.top_k = config_.size("num_experts_per_tok", moe.experts);
+    if (config_.at("topk_method") != "greedy") {
+      moe.groups = config_.size_or("n_group", 1, moe.experts);
+      moe.top_groups = std::min(moe.groups, config_.size_or("topk_group", moe.groups));
+    }
     const Count shared_width = config_.size_or("shared_expert_intermediate_size",
                                                moe.width * config_.size_or("n_shared_experts", 0, kMaxExperts));
     for (const auto& entry : family_.experts.parts) {
@@ -289,9 +297,11 @@ class ArchitectureBuilder {
   /// deepspeed.moe.layer.MoE, inside the small module that a user needs to drop its extra results.
   Moe deepspeed_moe(ModuleId parent, std::string_view name) {
     Moe moe{.module = module(parent, name, "MoeMlp"),
+            .index = moe_count_++,
             .experts = moe_.num_experts,
             .top_k = moe_.top_k,
             .width = dense_width(config_),
+            .token_width = model_.hidden,
             .router_kind = RouterKind::deepspeed,
             .normalize_top_k = moe_.top_k > 1};
     const ModuleId layer = module(moe.module, "moe", "MoE");
@@ -313,6 +323,7 @@ class ArchitectureBuilder {
   const ModelConfig& config_;
   const MoeSettings& moe_;
   ModuleRegistry registry_;
+  Count moe_count_ = 0;
 };
 
 void check_deepspeed_moe(const Family& family, const ModelConfig& config, const MoeSettings& moe) {

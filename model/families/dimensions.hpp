@@ -3,6 +3,7 @@
 
 #include "model/architecture.hpp"
 #include "model/families/model_config.hpp"
+#include "model/layers/attention.hpp"
 
 namespace rankcast {
 

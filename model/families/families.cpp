@@ -136,7 +136,8 @@ void add_deepseek_likes(std::vector<Family>& all) {
   Family deepseek{.type = "deepseek_v2", .prefix = "DeepseekV2",
       .defaults = R"(vocab_size: 102400, attention_bias: false, mlp_bias: false, q_lora_rank: 1536, kv_lora_rank: 512,
                      qk_nope_head_dim: 128, qk_rope_head_dim: 64, v_head_dim: 128, num_experts: 64, n_shared_experts: 2,
-                     num_experts_per_tok: null, moe_intermediate_size: 1407, first_k_dense_replace: 0)",
+                     num_experts_per_tok: null, moe_intermediate_size: 1407, first_k_dense_replace: 0, n_group: null,
+                     topk_group: null, topk_method: "greedy")",
       .classes = {.moe = "*Moe", .router = "*TopkRouter"}, .attention = {{latent, "q_proj"}, {output, "o_proj"}},
       .experts = {{{experts, "experts"}, {router, "gate"}, {shared, "shared_experts"}}}, .biases = kLlamaBiases};
   all.push_back(deepseek);
@@ -147,13 +148,14 @@ void add_deepseek_likes(std::vector<Family>& all) {
       R"(vocab_size: 129280, hidden_size: 7168, intermediate_size: 18432, num_hidden_layers: 61, num_attention_heads: 128,
          attention_bias: false, q_lora_rank: 1536, kv_lora_rank: 512, qk_nope_head_dim: 128, qk_rope_head_dim: 64,
          v_head_dim: 128, num_experts: 256, n_shared_experts: 1, num_experts_per_tok: 8, moe_intermediate_size: 2048,
-         first_k_dense_replace: 3, norm_topk_prob: true)"));
+         first_k_dense_replace: 3, norm_topk_prob: true, n_group: 8, topk_group: 4)"));
 
   deepseek.attention = normed_attention(head_norm_q, head_norm_k, "use_qk_norm");
   deepseek.biases = {.qkv = "attention_bias"};
   all.push_back(variant_of(deepseek, "glm4_moe", "Glm4Moe",
       R"(vocab_size: 151552, intermediate_size: 10944, num_hidden_layers: 46, num_attention_heads: 96,
          num_key_value_heads: 8, rms_norm_eps: 1e-5, attention_bias: false, partial_rotary_factor: 0.5, use_qk_norm: false,
+         n_group: 1, topk_group: 1,
          num_experts: 128, n_shared_experts: 1, num_experts_per_tok: 8, moe_intermediate_size: 1408,
          first_k_dense_replace: 1, norm_topk_prob: true)"));
 }

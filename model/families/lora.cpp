@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "model/families/build.hpp"
 #include "model/families/registry.hpp"
+#include "model/layers/sublayer.hpp"
 
 namespace rankcast {
 namespace {
@@ -14,26 +15,13 @@ struct LoraCandidate {
   bool in_attention;
 };
 
-void add_mlp_candidates(Mlp& mlp, std::vector<LoraCandidate>& found) {
-  for (Linear* layer : {&mlp.gate, &mlp.up, &mlp.gate_up, &mlp.down}) found.push_back({layer, false});
-}
-
 /// The linear layers of the blocks, in registration order. Routers and stacked experts are not linear layers to PEFT.
 std::vector<LoraCandidate> lora_candidates(Architecture& model) {
   std::vector<LoraCandidate> found;
   for (Block& block : model.blocks) {
-    Attention& attention = block.attention;
-    for (Linear* layer : {&attention.query, &attention.key, &attention.value, &attention.qkv, &attention.output}) {
-      found.push_back({layer, true});
-    }
-    if (auto& latent = attention.latent) {
-      for (Linear* layer : {&latent->query_down, &latent->query_up, &latent->kv_down, &latent->kv_up})
-        found.push_back({layer, true});
-    }
-    if (block.mlp) add_mlp_candidates(*block.mlp, found);
-    if (auto& moe = block.moe) {
-      for (Mlp& expert : moe->separate) add_mlp_candidates(expert, found);
-      if (moe->shared) add_mlp_candidates(*moe->shared, found);
+    for (Sublayer& sublayer : block.sublayers) {
+      for (Linear* layer : linears_of(sublayer.layer))
+        found.push_back({layer, std::holds_alternative<Attention>(sublayer.layer)});
     }
   }
   std::erase_if(found, [](const LoraCandidate& candidate) { return !*candidate.layer; });

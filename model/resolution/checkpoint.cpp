@@ -71,8 +71,8 @@ void read_checkpoint(const ModelSource& source, const Architecture& model, Setti
     read_quantisation(quantisation, model, settings);
   if (to_count(source.config.at("num_nextn_predict_layers")).value_or(0) > 0)
     settings.note("the multi-token prediction layers are left out, as transformers leaves them out");
-  const auto is_stacked = [](const Block& block) { return block.moe && block.moe->stacked; };
-  if (settings.count("lora_rank", 0) > 0 && std::ranges::any_of(model.blocks, is_stacked))
+  const Moe* experts = first_experts(model);
+  if (settings.count("lora_rank", 0) > 0 && experts != nullptr && experts->stacked)
     settings.note("routed experts and routers are frozen and get no adapters");
 }
 

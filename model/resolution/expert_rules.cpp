@@ -13,12 +13,11 @@ class ExpertRules : Rules {
   using Rules::Rules;
 
   void check() const {
-    const auto block = std::ranges::find_if(model_.blocks, [](const Block& each) { return each.moe.has_value(); });
-    if (block == model_.blocks.end()) {
+    if (!has_experts(model_)) {
       forbid(job_.ep > 1, "ep", "the model has no experts", "Leave it out, or add experts with moe.num_experts");
       return;
     }
-    const Moe& moe = *block->moe;
+    const Moe& moe = *first_experts(model_);
     require_divisor("ep", job_.ep, moe.experts, "experts");
     require_divisor("ep", job_.ep, job_.dp() * job_.cp, "data-parallel ranks");
     if (const double most = static_cast<double>(moe.experts) / static_cast<double>(moe.top_k);

@@ -16,9 +16,7 @@ class IdleKeys {
   void find() {
     find_among_experts();
     find_among_sharding();
-    const auto has_mlp = [](const Block& block) { return block.mlp || block.moe->shared; };
-    warn_if(job_.tiled_mlp && std::ranges::none_of(job_.model->blocks, has_mlp), "tiled_mlp",
-            "without dense MLPs or shared experts");
+    warn_if(job_.tiled_mlp && !has_dense_mlp(*job_.model), "tiled_mlp", "without dense MLPs or shared experts");
     warn_if(job_.activation_offload && job_.recompute != Recompute::full, "activation_offload",
             "without recompute full");
     warn_if(job_.lora_rank == 0 && job_.lora_targets != usual_.lora_targets, "lora_targets", "without lora_rank");

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "model/families/family.hpp"
+#include "model/layers/sublayer.hpp"
 #include "model/resolution/rules.hpp"
 
 namespace rankcast {
@@ -21,19 +22,25 @@ class LayerRules : Rules {
   void check() const {
     if (job_.runtime == Runtime::torch) check_attention();
     check_lengths();
-    for (const Block& block : model_.blocks) check_block(block);
+    for (const Block& block : model_.blocks) {
+      for (const Sublayer& sublayer : block.sublayers)
+        std::visit([this](const auto& layer) { check_cut(layer); }, sublayer.layer);
+    }
   }
 
  private:
+  [[nodiscard]] bool stores_scores() const {
+    return job_.attention == AttentionKind::eager || job_.attention == AttentionKind::fused_softmax;
+  }
+
   void check_attention() const {
     const bool flash = job_.attention == AttentionKind::flash || job_.attention == AttentionKind::flash3;
-    const bool stores_scores = job_.attention == AttentionKind::eager || job_.attention == AttentionKind::fused_softmax;
     forbid(flash && job_.precision == Precision::fp32, "attention", "FlashAttention takes no fp32",
            "Use sdpa, or a 16-bit precision");
-    const auto is_too_wide = [](const Block& block) { return block.attention.qk_dim > kWidestFlashHead; };
-    forbid(flash && std::ranges::any_of(model_.blocks, is_too_wide), "attention",
+    const auto is_too_wide = [](const Attention* attention) { return attention->qk_dim > kWidestFlashHead; };
+    forbid(flash && std::ranges::any_of(layers_of_kind<Attention>(model_), is_too_wide), "attention",
            "FlashAttention takes heads of at most 256 dimensions", "Use sdpa");
-    forbid(stores_scores && uses_ring(), "attention", "ring attention needs a fused kernel",
+    forbid(stores_scores() && uses_ring(), "attention", "ring attention needs a fused kernel",
            "Use sdpa or flash, or cp_kind ulysses");
     if (job_.attention == AttentionKind::sdpa && job_.spec().runs_transformers() &&
         !find_family(model_.family)->has_sdpa) {
@@ -56,12 +63,11 @@ class LayerRules : Rules {
              fmt::format("Use {}", round_up(job_.seq_len, parts)));
     }
     const auto tokens = static_cast<double>(job_.micro_batch * job_.seq_len);
-    const Block& last = model_.blocks.back();
-    const Count scores = job_.attention == AttentionKind::eager || job_.attention == AttentionKind::fused_softmax
-                             ? last.attention.heads * job_.seq_len
-                             : 0;
-    const Count row = std::max({model_.hidden, last.attention.heads * last.attention.qk_dim, scores, job_.seq_len / 16,
-                                last.mlp ? last.mlp->width : last.moe->width * last.moe->experts});
+    Count row = std::max(model_.hidden, job_.seq_len / 16);
+    for (const Block& block : model_.blocks) {
+      for (const Sublayer& sublayer : block.sublayers)
+        row = std::max(row, std::visit([&](const auto& layer) { return widest_row(layer); }, sublayer.layer));
+    }
     const double elements = tokens * (static_cast<double>(row) * static_cast<double>(model_.blocks.size()) +
                                       static_cast<double>(model_.vocab));
     forbid(elements * std::max(1.0, job_.moe.capacity_factor.value_or(1)) > kMaxActivationElements, "micro_batch",
@@ -70,13 +76,23 @@ class LayerRules : Rules {
            "a step passes the limit of 2^44 tokens", "Lower it");
   }
 
-  void check_block(const Block& block) const {
-    const Attention& attention = block.attention;
+  /// The most values that a layer makes for one token.
+  [[nodiscard]] Count widest_row(const Attention& attention) const {
+    return attention.heads * std::max(attention.qk_dim, stores_scores() ? job_.seq_len : 0);
+  }
+  static Count widest_row(const Mlp& mlp) { return mlp.width; }
+  static Count widest_row(const Moe& moe) { return moe.width * moe.experts; }
+
+  void check_cut(const Mlp& mlp) const { require_divisor("tp", job_.tp, mlp.width, "columns of an MLP"); }
+
+  void check_cut(const Moe& moe) const {
+    require_divisor("tp", job_.tp, moe.width, "columns of an MLP");
+    if (moe.shared) require_divisor("tp", job_.tp, moe.shared->width, "columns of the shared experts");
+  }
+
+  void check_cut(const Attention& attention) const {
     require_divisor("tp", job_.tp, attention.heads, "attention heads");
     require_divisor("tp", job_.tp, attention.kv_heads, "key-value heads");
-    require_divisor("tp", job_.tp, block.mlp ? block.mlp->width : block.moe->width, "columns of an MLP");
-    if (block.moe && block.moe->shared)
-      require_divisor("tp", job_.tp, block.moe->shared->width, "columns of the shared experts");
     if (job_.cp_kind != ContextParallelKind::ulysses) return;
     require_divisor("cp", job_.cp, attention.heads / job_.tp, "attention heads of a rank");
     if (const Count kv_heads = attention.kv_heads / job_.tp; job_.cp % kv_heads != 0)

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "model/families/build.hpp"
+#include "model/layers/tower.hpp"
 #include "model/model_source.hpp"
 #include "model/resolution/checkpoint.hpp"
 #include "model/resolution/fields.hpp"

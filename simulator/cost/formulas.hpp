@@ -36,6 +36,7 @@ struct StreamingWork {
   double bytes = 0;
   bool wide = false;    // most of the bytes are 32-bit values
   bool native = false;  // rankcast's own kernel
+  double flops = 0;     // on tensor cores, as in a fused scan
 };
 
 using KernelWork = std::variant<MatmulWork, AttentionWork, StreamingWork>;

@@ -178,7 +178,12 @@ Seconds kernel_seconds(const Machine& machine, const StreamingWork& work) {
   const double rate = machine.device.memory_gb_per_s * kGiga * curve.efficiency * (work.wide ? curve.fp32_gain : 1);
   const double caches = work.bytes / (machine.device.cache_mib * kMiB);
   const double hits = 1 / (1 + caches * caches);
-  return {curve.latency_us * kMicro, work.bytes / rate * (1 - hits + hits / curve.cached_gain)};
+  const double memory = work.bytes / rate * (1 - hits + hits / curve.cached_gain);
+  if (work.flops == 0) return {curve.latency_us * kMicro, memory};
+  // Such kernels multiply small tiles between other work, as FlashAttention-2's backward pass does.
+  const AttentionCurve& tiled = attention_curve(machine, {{.direction = Direction::backward, .causal = false}});
+  const double arithmetic = work.flops / (machine.device.peak_flops(DType::bf16) * tiled.efficiency);
+  return {curve.latency_us * kMicro, std::max(memory, arithmetic)};
 }
 
 double parallel_share(const Machine& machine, const KernelWork& work) {

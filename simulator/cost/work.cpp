@@ -78,7 +78,7 @@ class WorkOfKernel {
     using Pattern = kernel::Opaque::Pattern;
     const OperandTraffic traffic = traffic_of(operands_, *extents_);
     const auto priced_as = [&](StreamingKind kind) {
-      return StreamingWork{kind, traffic.moved(), traffic.mostly_wide()};
+      return StreamingWork{kind, traffic.moved(), traffic.mostly_wide(), false, opaque.flops};
     };
     if (opaque.pattern == Pattern::reduction) return priced_as(StreamingKind::reduction);
     if (opaque.pattern == Pattern::softmax) return priced_as(StreamingKind::softmax);

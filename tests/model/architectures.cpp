@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "helpers.hpp"
+#include "model/layers/sublayer.hpp"
 #include "model/model_source.hpp"
 
 using namespace rankcast;
@@ -51,20 +52,21 @@ TEST_CASE("presets have their published sizes") {
 
 TEST_CASE("layers differ as their family says") {
   const auto gemma = resolve_model("gemma-3-1b");
-  CHECK(gemma->blocks[4].attention.window == 512);
-  CHECK(gemma->blocks[5].attention.window == 0);
-  CHECK(resolve_model("gemma-2-9b")->blocks[0].attention.softcap);
-  CHECK(resolve_model(keys_of("model_type: qwen2, sliding_window: 1024"))->blocks.back().attention.window == 0);
+  CHECK(layers_of_kind<Attention>(*gemma)[4]->window == 512);
+  CHECK(layers_of_kind<Attention>(*gemma)[5]->window == 0);
+  CHECK(layers_of_kind<Attention>(*resolve_model("gemma-2-9b"))[0]->softcap);
+  CHECK(layers_of_kind<Attention>(*resolve_model(keys_of("model_type: qwen2, sliding_window: 1024"))).back()->window ==
+        0);
   const auto qwen = resolve_model(keys_of("model_type: qwen2, sliding_window: 1024, use_sliding_window: true"));
-  CHECK(qwen->blocks[27].attention.window == 0);
-  CHECK(qwen->blocks[28].attention.window == 1024);
+  CHECK(layers_of_kind<Attention>(*qwen)[27]->window == 0);
+  CHECK(layers_of_kind<Attention>(*qwen)[28]->window == 1024);
 
   const auto scout = resolve_model("llama-4-scout");
-  CHECK(scout->blocks[2].attention.rotary_dim == 128);
-  CHECK(scout->blocks[3].attention.rotary_dim == 0);
-  CHECK_FALSE(scout->blocks[3].attention.query_norm);
-  CHECK(resolve_model("phi-4-mini")->blocks[0].attention.rotary_dim == 96);
-  CHECK(resolve_model("falcon-40b")->blocks[0].parallel);
+  CHECK(layers_of_kind<Attention>(*scout)[2]->rotary_dim == 128);
+  CHECK(layers_of_kind<Attention>(*scout)[3]->rotary_dim == 0);
+  CHECK_FALSE(layers_of_kind<Attention>(*scout)[3]->query_norm);
+  CHECK(layers_of_kind<Attention>(*resolve_model("phi-4-mini"))[0]->rotary_dim == 96);
+  CHECK(resolve_model("falcon-40b")->blocks[0].sublayers[1].beside);
   CHECK(resolve_model(keys_of("model_type: kimi_k2, architectures: [DeepseekV3ForCausalLM]"))->family == "deepseek_v3");
   CHECK(mentions(resolved("model: {model_type: llava, text_config: {}}").warnings, "the vision tower is not modelled"));
 }
@@ -99,8 +101,8 @@ TEST_CASE("a hub id finds the cache, or else a preset") {
 
 TEST_CASE("DeepSpeed MoE layers replace every so many MLPs") {
   const Scenario job = scenario_of("model: tiny-llama, moe: {num_experts: 4, every: 2, residual: true}");
-  CHECK(job.model->blocks[0].mlp);
-  CHECK(job.model->blocks[1].moe->separate.size() == 4);
+  CHECK(experts_of(job.model->blocks[0]) == nullptr);
+  CHECK(experts_of(job.model->blocks[1])->separate.size() == 4);
   CHECK(job.moe.capacity_factor == 1.0);
   const auto lines = parameter_lines(*job.model);
   CHECK(mentions(lines, "model.layers.1.mlp.moe.deepspeed_moe.gate.wg.weight 4x128"));
