@@ -13,6 +13,7 @@ Placement::Placement(const Scenario& scenario, Rank rank)
       cp_(static_cast<Rank>(scenario.cp)),
       pp_(static_cast<Rank>(scenario.pp)),
       ep_(static_cast<Rank>(scenario.ep)),
+      expert_tp_(static_cast<Rank>(scenario.expert_tp)),
       data_(gpus_ / (tp_ * pp_)),
       shard_(scenario.shard_group > 0 ? static_cast<Rank>(scenario.shard_group) : data_),
       secondary_(static_cast<Rank>(scenario.deepspeed.hpz_partition_size)),
@@ -39,9 +40,9 @@ Group Placement::group(GroupRole role) const {
     case GroupRole::pipeline:
       return axis(role, stage_size, pp_);
     case GroupRole::expert:
-      return axis(role, data_before_experts_ ? stage_size / ep_ : tp_, ep_);
+      return axis(role, data_before_experts_ ? stage_size / ep_ : expert_tp_, ep_);
     case GroupRole::expert_data:
-      return axis(role, data_before_experts_ ? tp_ : tp_ * ep_, data_ / ep_);
+      return axis(role, data_before_experts_ ? expert_tp_ : expert_tp_ * ep_, stage_size / (expert_tp_ * ep_));
     case GroupRole::shard:
       return axis(role, tp_, shard_);
     case GroupRole::replica:

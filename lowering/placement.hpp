@@ -1,5 +1,11 @@
-// A rank's place in the job. Ranks are numbered as Megatron, DeepSpeed and PyTorch's device meshes all number them:
-// tensor parallelism fastest, then context, data and pipeline parallelism. Expert groups reuse the data-parallel ranks.
+// A rank's place in the job, numbered as in megatron/core/parallel_state.py, initialize_model_parallel; DeepSpeed and
+// PyTorch's device meshes agree. Pipeline stages are the slowest axis, and the ranks of a stage form two meshes, each
+// listed here from its fastest axis on:
+//
+//   dense   tensor x context x data                attention, dense MLPs, routers and shared experts
+//   expert  expert tensor x expert x expert data   routed experts
+//
+// No collective converts between the two: a rank routes the tokens that it has.
 #pragma once
 
 #include "model/scenario.hpp"
@@ -27,7 +33,7 @@ class Placement {
   [[nodiscard]] Group axis(GroupRole role, Rank stride, Rank size) const;
   [[nodiscard]] Rank stage_neighbour(Rank steps) const;
 
-  Rank rank_, gpus_, tp_, cp_, pp_, ep_, data_, shard_, secondary_, node_;
+  Rank rank_, gpus_, tp_, cp_, pp_, ep_, expert_tp_, data_, shard_, secondary_, node_;
   bool data_before_experts_;
 };
 

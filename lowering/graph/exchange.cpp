@@ -100,9 +100,4 @@ Tensor all_to_all(Tracer& t, const Tensor& x, GroupRole role) {
   return exchange_both_ways(t, x, {CollectiveKind::all_to_all, t.group(role)}, x.rows());
 }
 
-Tensor all_to_all(Tracer& t, const Tensor& x, CountsId sent, CountsId received, Extent rows) {
-  const GroupId group = t.group(GroupRole::expert);
-  return exchange_both_ways(t, x, {CollectiveKind::all_to_all, group, false, 0, sent, received, x.width}, rows);
-}
-
 }  // namespace rankcast::graph

@@ -14,8 +14,6 @@ Tensor restore_all_rows(Tracer& t, const Tensor& x);
 
 /// Equal parts to each member.
 Tensor all_to_all(Tracer& t, const Tensor& x, GroupRole role);
-/// Rows to the members of the expert group, by counts; the result has `rows`.
-Tensor all_to_all(Tracer& t, const Tensor& x, CountsId sent, CountsId received, Extent rows);
 
 // Not differentiable: the residual stream or its gradient, over GroupRole::forward_link or backward_link.
 

@@ -10,8 +10,6 @@ Tensor run_stacked_experts(Tracer& t, const Tensor& rows, const Moe& moe, Counts
 
 /// transformers' own code, on one rank.
 Tensor transformers_experts(Tracer& t, const Tensor& x, const Routing& routing, const Moe& moe);
-/// A token dispatcher: Megatron's, AutoEP's or the executor's, with or without expert parallelism.
-Tensor dispatched_experts(Tracer& t, const Tensor& x, const Routing& routing, const Moe& moe);
 /// deepspeed.moe.layer.MoE, with its gate and its residual MLP.
 Tensor deepspeed_moe_layer(Tracer& t, const Tensor& x, const Moe& moe);
 

@@ -7,6 +7,7 @@
 #include "lowering/graph/experts.hpp"
 #include "lowering/graph/layers.hpp"
 #include "lowering/graph/linear.hpp"
+#include "lowering/graph/token_exchange.hpp"
 #include "lowering/graph/views.hpp"
 
 namespace rankcast::graph {
@@ -43,13 +44,13 @@ Tensor select_padded(Tracer& t, const Tensor& x, const Tensor& index, const char
 }
 
 Tensor sparse_encode(Tracer& t, const Tensor& x, const Tensor& slots, Extent rows) {
-  if (t.code.native) return dispatch(t, x, slots, rows);
+  if (t.code.native) return permute_tokens(t, x, slots, rows);
   const Tensor sources = t.opaque(Pattern::indexed, "source tokens", {DType::int64, rows}, {slots});
   return select_padded(t, x, sources, "dispatched tokens");
 }
 
 Tensor sparse_decode(Tracer& t, const Tensor& rows, const Tensor& slots, const Tensor& weights) {
-  if (t.code.native) return combine(t, rows, slots, weights);
+  if (t.code.native) return unpermute_tokens(t, rows, slots, weights);
   Tensor y = select_padded(t, rows, slots, "routed output");
   y = multiply(t, y, weights, "weighted expert output");
   y = reduce_to(t, y, y.shape().tall(slots.rows()));
@@ -77,9 +78,9 @@ Tensor gated_experts(Tracer& t, const Tensor& x, const Moe& moe) {
   const Tensor slots = t.code.native ? assign_slots(t, routing.chosen, moe.experts, capacity).slots : routing.chosen;
   Tensor rows = sparse_encode(t, x, slots, capacity * moe.experts);
   if (shares_rows(t)) rows = keep_own_rows(t, rows);
-  rows = all_to_all(t, rows, GroupRole::expert);
+  rows = exchange_tokens(t, rows, even_exchange(t, TokenLeg::dispatch), rows.rows());
   Tensor outputs = run_separate_experts(t, rows, moe);
-  outputs = all_to_all(t, outputs, GroupRole::expert);
+  outputs = exchange_tokens(t, outputs, even_exchange(t, TokenLeg::combine), outputs.rows());
   if (shares_rows(t)) outputs = restore_all_rows(t, outputs);
   return sparse_decode(t, outputs, slots, routing.weights);
 }
@@ -88,9 +89,9 @@ Tensor gated_experts(Tracer& t, const Tensor& x, const Moe& moe) {
 Tensor mix_natively(Tracer& t, const Tensor& routed, const Tensor& dense, const Tensor& logits) {
   const Routing both = route_logits(t, logits, 2, false);
   const Tensor slots = assign_slots(t, both.chosen, 2, routed.rows()).slots;
-  const Tensor first = split_rows(t, dispatch(t, routed, slots, routed.rows() * 2), 2)[0];
-  const Tensor second = split_rows(t, dispatch(t, dense, slots, routed.rows() * 2), 2)[1];
-  return combine(t, concatenate_rows(t, std::array{first, second}, "outputs to mix"), slots, both.weights);
+  const Tensor first = split_rows(t, permute_tokens(t, routed, slots, routed.rows() * 2), 2)[0];
+  const Tensor second = split_rows(t, permute_tokens(t, dense, slots, routed.rows() * 2), 2)[1];
+  return unpermute_tokens(t, concatenate_rows(t, std::array{first, second}, "outputs to mix"), slots, both.weights);
 }
 
 }  // namespace

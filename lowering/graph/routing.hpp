@@ -20,8 +20,8 @@ struct Assignment {
 };
 
 Assignment assign_slots(Tracer& t, const Tensor& chosen, Count experts, Extent capacity = 0);
-Tensor dispatch(Tracer& t, const Tensor& x, const Tensor& slots, Extent rows);
-Tensor combine(Tracer& t, const Tensor& rows, const Tensor& slots, const Tensor& weights);
+Tensor permute_tokens(Tracer& t, const Tensor& x, const Tensor& slots, Extent rows);
+Tensor unpermute_tokens(Tracer& t, const Tensor& rows, const Tensor& slots, const Tensor& weights);
 
 /// The rows that `tokens` tokens are expected to send to each expert. Expert 0 is the busiest, by `routing_skew`, and
 /// the others share the rest.

@@ -42,7 +42,7 @@ TEST_CASE("interleaving sends rounds of pp micro-batches through each chunk") {
 }
 
 TEST_CASE("ranks are numbered tensor, context, data, pipeline") {
-  const Scenario scenario{.gpus = 48, .gpus_per_node = 8, .tp = 2, .pp = 3, .cp = 2, .ep = 4};
+  const Scenario scenario{.gpus = 48, .gpus_per_node = 8, .tp = 2, .pp = 3, .cp = 2, .ep = 4, .expert_tp = 2};
   const Placement place(scenario, 27);  // stage 1, data rank 5, tensor rank 1
   CHECK(place.group(GroupRole::tensor) == Group{GroupRole::tensor, 26, 1, 2});
   CHECK(place.group(GroupRole::context) == Group{GroupRole::context, 25, 2, 2});
