@@ -35,8 +35,15 @@ struct SearchAxes {
   bool cp = false;
   bool pp = false;
   bool ep = false;
-  bool one_at_a_time = false;  // tp, cp, pp and ep each set up the groups in their own way
-  bool selective_recompute = false;
+  bool one_at_a_time = false;           // tp, cp, pp and ep each set up the groups in their own way
+  bool own_loop_for_pp_and_ep = false;  // the transformers Trainer has neither, so its jobs do not get them
+  bool expert_tp = false;
+  bool a2a_overlap = false;
+  bool shared_expert_overlap = false;
+  bool tp_overlap = false;
+  bool cuda_graphs = false;
+  bool selective_recompute = false;  // of attention's core, of named modules, and of some layers of a stage
+  bool per_op_recompute = false;
   std::vector<Count> nodes_in_shard_group;  // for hybrid sharding
 };
 
