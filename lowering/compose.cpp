@@ -1,8 +1,12 @@
 #include "lowering/compose.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include <fmt/core.h>
 
 #include "base/error.hpp"
+#include "lowering/step_calls.hpp"
 
 namespace rankcast {
 
@@ -10,6 +14,7 @@ Lowering::Lowering(const Scenario& lowered, const Placement& place, const ModelG
     : scenario(lowered),
       placement(place),
       graph(traced),
+      pipeline(lowered),
       sharding(sharding_policy(lowered)),
       types(precision_policy(lowered)),
       loop(training_loop(lowered)),
@@ -17,7 +22,20 @@ Lowering::Lowering(const Scenario& lowered, const Placement& place, const ModelG
   builder.program().rank = place.rank();
 }
 
-namespace detail {
+GroupId Lowering::copy_holders() {
+  const Group ranks = placement.group(GroupRole::pipeline);
+  const auto both = [&](GroupRole role, Rank first, Rank second) {
+    return builder.group({role, ranks.member(first), (second - first) * ranks.stride, 2});
+  };
+  if (pipeline.copies() == 1) {
+    return both(GroupRole::tied_weights, 0, static_cast<Rank>(pipeline.other_embedding_rank(scenario.model->tied())));
+  }
+  const Rank own = ranks.index_of(placement.rank());
+  const Rank opposite = ranks.size - 1 - own;
+  return both(GroupRole::mirror, std::min(own, opposite), std::max(own, opposite));
+}
+
+namespace {
 
 void bind_use(Program& program, const ParameterUse& use, const Operand& place) {
   Operand& operand = program.operands[use.operand];
@@ -40,5 +58,44 @@ void require_modest_size(const Program& program) {
                     .remedy = "Use fewer micro-batches in a step, and scale the time"});
 }
 
-}  // namespace detail
+}  // namespace
+
+Program compose_program(Lowering& lowering, const PolicyHooks& policy) {
+  ProgramBuilder& builder = lowering.builder;
+  Program& program = builder.program();
+
+  builder.append(lowering.graph.setup);
+  builder.allocate(program.loss);
+  policy.load();
+  finish_phase(builder, Phase::load, Section::setup);
+  policy.start();
+  finish_phase(builder, Phase::start, Section::setup);
+
+  for (const ParameterUse& use : lowering.graph.weight_uses) bind_use(program, use, policy.weight(use.parameter));
+  if (policy.main_gradient) {
+    for (const ParameterUse& use : lowering.graph.main_gradient_uses) {
+      bind_use(program, use, policy.main_gradient(use.parameter));
+    }
+  }
+
+  for (const Chunk& chunk : lowering.graph.chunks) {
+    for (const Operand& tensor : chunk.carried_over) builder.allocate(tensor);
+  }
+  if (builder.pending_op_count() > 0) finish_phase(builder, Phase::first_step, Section::forward);
+
+  builder.fill(program.loss);
+  const BlockId clear_loss = builder.finish_block(Section::forward);
+  StepCalls passes(lowering, policy);
+  for (const Phase phase : {Phase::first_step, Phase::steady_step}) {
+    program.calls(phase).push_back({clear_loss});
+    passes.add_to(phase);
+    policy.step(phase == Phase::first_step);
+    finish_phase(builder, phase, Section::step);
+  }
+  policy.save();
+  finish_phase(builder, Phase::save, Section::setup);
+  require_modest_size(program);
+  return std::move(program);
+}
+
 }  // namespace rankcast

@@ -3,9 +3,7 @@
 #pragma once
 
 #include <concepts>
-#include <map>
-#include <tuple>
-#include <utility>
+#include <functional>
 
 #include "lowering/graph/model_graph.hpp"
 #include "lowering/placement.hpp"
@@ -25,6 +23,7 @@ struct Lowering {
   const Scenario& scenario;
   const Placement& placement;
   const ModelGraph& graph;
+  const PipelineLayout pipeline;
   const ShardingPolicy sharding;
   const PrecisionPolicy types;
   const TrainingLoop loop;
@@ -33,17 +32,23 @@ struct Lowering {
   /// The program grows from `tables`, which are the graph's or a copy of them.
   Lowering(const Scenario& lowered, const Placement& place, const ModelGraph& traced, Program tables);
   GroupId group(GroupRole role) { return builder.group(placement.group(role)); }
+  /// The two ranks of the pipeline that hold copies of a weight: of the embedding, or under DualPipe of all.
+  GroupId copy_holders();
   /// The executor will run this program, so it may hold no kernel::Opaque.
   [[nodiscard]] bool native() const { return scenario.runtime == Runtime::native; }
   /// The factor that turns a sum of gradients over ranks into their mean.
   [[nodiscard]] float averaging() const { return 1 / static_cast<float>(placement.size(GroupRole::data)); }
 };
 
-/// Which pass is being lowered.
+constexpr Section section_of(Direction direction) {
+  return direction == Direction::forward ? Section::forward : Section::backward;
+}
+
+/// Which pass is being lowered. A backward pass that the schedule splits into I and W is still one pass.
 struct MicroStep {
   Direction direction = Direction::forward;
   std::int32_t chunk = 0;
-  bool first = true;  // micro-batch of its step
+  bool first = true;  // micro-batch of its step, in this chunk
   bool last = true;
   bool first_step = false;  // of the job
 };
@@ -71,84 +76,34 @@ concept DataParallelPolicy =
       policy.save();
     };
 
-namespace detail {
+/// A DataParallelPolicy without its type.
+struct PolicyHooks {
+  std::function<Operand(LocalId)> weight, main_gradient;
+  std::function<int(const MicroStep&)> variant;
+  std::function<void()> load, start, save;
+  std::function<void(const MicroStep&)> begin, end;
+  std::function<void(const HookPoint&, const MicroStep&)> at;
+  std::function<void(bool)> step;
+};
 
-void bind_use(Program& program, const ParameterUse& use, const Operand& place);
-void finish_phase(ProgramBuilder& builder, Phase phase, Section section);
-/// Throws InputError once a program has more operations than rankcast programs.
-void require_modest_size(const Program& program);
-
-template <DataParallelPolicy Policy>
-BlockId replay(Lowering& lowering, Policy& policy, const MicroStep& step) {
-  ProgramBuilder& builder = lowering.builder;
-  const bool forward = step.direction == Direction::forward;
-  const Chunk& chunk = lowering.graph.chunks[step.chunk];
-  const Pass& pass = forward ? chunk.forward : chunk.backward;
-  const std::span<const Op> ops = pass.ops;
-
-  policy.begin(step);
-  std::size_t done = 0;
-  for (const HookPoint& point : pass.hook_points) {
-    builder.append(ops.subspan(done, point.position - done));
-    done = point.position;
-    const auto scope = builder.within(point.module);
-    policy.at(point, step);
-  }
-  builder.append(ops.subspan(done));
-  policy.end(step);
-  return builder.finish_block(forward ? Section::forward : Section::backward);
-}
-
-}  // namespace detail
+Program compose_program(Lowering& lowering, const PolicyHooks& policy);
 
 /// A policy with `main_gradient(LocalId)` also receives the gradients that the graph accumulates in place.
 template <DataParallelPolicy Policy>
 Program compose(Lowering& lowering, Policy& policy) {
-  ProgramBuilder& builder = lowering.builder;
-  Program& program = builder.program();
-
-  builder.append(lowering.graph.setup);
-  builder.allocate(program.loss);
-  policy.load();
-  detail::finish_phase(builder, Phase::load, Section::setup);
-  policy.start();
-  detail::finish_phase(builder, Phase::start, Section::setup);
-
-  for (const ParameterUse& use : lowering.graph.weight_uses) {
-    detail::bind_use(program, use, policy.weight(use.parameter));
-  }
+  PolicyHooks hooks{.weight = [&](LocalId parameter) { return policy.weight(parameter); },
+                    .variant = [&](const MicroStep& pass) { return policy.variant(pass); },
+                    .load = [&] { policy.load(); },
+                    .start = [&] { policy.start(); },
+                    .save = [&] { policy.save(); },
+                    .begin = [&](const MicroStep& pass) { policy.begin(pass); },
+                    .end = [&](const MicroStep& pass) { policy.end(pass); },
+                    .at = [&](const HookPoint& point, const MicroStep& pass) { policy.at(point, pass); },
+                    .step = [&](bool first_step) { policy.step(first_step); }};
   if constexpr (requires { policy.main_gradient(LocalId{}); }) {
-    for (const ParameterUse& use : lowering.graph.main_gradient_uses) {
-      detail::bind_use(program, use, policy.main_gradient(use.parameter));
-    }
+    hooks.main_gradient = [&](LocalId parameter) { return policy.main_gradient(parameter); };
   }
-
-  for (const Chunk& chunk : lowering.graph.chunks) {
-    for (const Operand& tensor : chunk.carried_over) builder.allocate(tensor);
-  }
-  if (builder.pending_op_count() > 0) detail::finish_phase(builder, Phase::first_step, Section::forward);
-
-  builder.fill(program.loss);
-  const BlockId clear_loss = builder.finish_block(Section::forward);
-  const auto schedule = schedule_step(lowering.scenario, lowering.placement.index(GroupRole::pipeline));
-  std::map<std::tuple<Direction, std::int32_t, int>, BlockId> lowered;
-  for (const Phase phase : {Phase::first_step, Phase::steady_step}) {
-    program.calls(phase).push_back({clear_loss});
-    for (const ScheduledPass& pass : schedule) {
-      const MicroStep step{pass.direction, pass.chunk, pass.micro_batch == 0,
-                           pass.micro_batch == lowering.scenario.grad_accum - 1, phase == Phase::first_step};
-      const auto [entry, is_new] = lowered.try_emplace({pass.direction, pass.chunk, policy.variant(step)});
-      if (is_new) entry->second = detail::replay(lowering, policy, step);
-      program.calls(phase).push_back({entry->second, pass.micro_batch, pass.slot});
-      if (pass.slot >= program.slot_count) program.slot_count = pass.slot + 1;
-    }
-    policy.step(phase == Phase::first_step);
-    detail::finish_phase(builder, phase, Section::step);
-  }
-  policy.save();
-  detail::finish_phase(builder, Phase::save, Section::setup);
-  detail::require_modest_size(program);
-  return std::move(program);
+  return compose_program(lowering, hooks);
 }
 
 }  // namespace rankcast

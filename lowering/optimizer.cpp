@@ -129,7 +129,7 @@ void update_group(Lowering& lowering, OptimizerKind kind, std::span<const Tensor
 
 float norm_share(const Lowering& lowering, const LocalParameter& parameter) {
   const Count copies = (parameter.tensor_sharded ? 1 : lowering.scenario.tp) * (parameter.tied_across_stages ? 2 : 1);
-  return 1 / static_cast<float>(copies);
+  return 1 / static_cast<float>(copies * lowering.pipeline.copies());
 }
 
 void reduce_norm_over_model(Lowering& lowering, const Operand& sum_of_squares) {
@@ -139,7 +139,7 @@ void reduce_norm_over_model(Lowering& lowering, const Operand& sum_of_squares) {
 
 void sum_partial_gradient(Lowering& lowering, const LocalParameter& parameter, const Operand& gradient) {
   if (parameter.tensor_partial) lowering.builder.all_reduce(lowering.group(GroupRole::tensor), gradient);
-  if (parameter.tied_across_stages) lowering.builder.all_reduce(lowering.group(GroupRole::tied_weights), gradient);
+  if (parameter.tied_across_stages) lowering.builder.all_reduce(lowering.copy_holders(), gradient);
 }
 
 }  // namespace rankcast

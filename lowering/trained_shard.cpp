@@ -103,6 +103,9 @@ void publish_weights(Lowering& lowering, const TrainedShard& shard) {
 void clip_and_update(Lowering& lowering, std::span<const TrainedShard> shards, bool first_step) {
   ProgramBuilder& builder = lowering.builder;
   const Scenario& scenario = lowering.scenario;
+  if (lowering.pipeline.copies() > 1) {  // DualPipe's two copies of the model have seen different micro-batches
+    for (const TrainedShard& shard : shards) builder.all_reduce(lowering.copy_holders(), shard.gradient);
+  }
   const bool on_host = !shards.empty() && builder.tier_of(shards.front().gradient) != Tier::device;
   if (on_host) builder.synchronize();
   const auto stream = builder.on(on_host ? Stream::host : Stream::compute);

@@ -29,12 +29,12 @@ Count passes_in_flight(const Scenario& job, Count stage, Count chunk) {
   return passes / round * job.pp + std::clamp<Count>(passes % round - chunk * job.pp, 0, job.pp);
 }
 
-/// By chunk of `layout.stage`. A pass begins by receiving at least its rank's part of the residual stream.
+/// By chunk of `layout.pipeline_rank`. A pass begins by receiving at least its rank's part of the residual stream.
 std::vector<PartFigures> chunk_figures(const Scenario& job, const PassFigures& figures,
                                        const graph::RankLayout& layout) {
   if (job.pp == 1) return {figures.whole};
   const CostModel costs(*job.machine, job.gpus, job.runtime);
-  const Placement placement(job, static_cast<Rank>(layout.stage * job.gpus / job.pp));
+  const Placement placement(job, static_cast<Rank>(layout.pipeline_rank * job.gpus / job.pp));
   const auto receive_time = [&](GroupRole link) {
     const Bytes bytes = layout.tokens() / job.tp * job.model->hidden * size_of(job.compute_dtype());
     return costs.collective(CollectiveKind::receive, bytes, placement.incoming(link)).work;
@@ -43,12 +43,12 @@ std::vector<PartFigures> chunk_figures(const Scenario& job, const PassFigures& f
   const Nanoseconds from_later = receive_time(GroupRole::backward_link);
   std::vector<PartFigures> chunks(job.vpp);
   for (Count chunk = 0; chunk < job.vpp; ++chunk) {
-    const auto [first, end] = layout.layers_of(chunk);
+    const auto [first, end, embedding, mtp, head] = layout.stage(chunk);
     PartFigures& part = chunks[chunk] = figures.before_layer[end];
     part.add(figures.before_layer[first], -1);
     const Bytes saved = part.saved;
-    part.add(layout.begins_model(chunk) ? figures.embedding : PartFigures{.forward = from_earlier});
-    part.add(layout.ends_model(chunk) ? figures.head : PartFigures{.backward = from_later});
+    part.add(embedding ? figures.embedding : PartFigures{.forward = from_earlier});
+    part.add(head ? figures.head : PartFigures{.backward = from_later});
     part.saved = saved;  // the head's tensors count by their peak
   }
   return chunks;
@@ -56,10 +56,11 @@ std::vector<PartFigures> chunk_figures(const Scenario& job, const PassFigures& f
 
 StageFigures stage_figures(const Scenario& job, const PassFigures& figures, const graph::RankLayout& layout) {
   const std::vector<PartFigures> chunks = chunk_figures(job, figures, layout);
-  StageFigures stage{.first_chunk = chunks.front(), .activations = layout.stage == job.pp - 1 ? figures.head_peak : 0};
+  StageFigures stage{.first_chunk = chunks.front(),
+                     .activations = layout.pipeline_rank == job.pp - 1 ? figures.head_peak : 0};
   for (Count chunk = 0; chunk < job.vpp; ++chunk) {
     stage.all_chunks.add(chunks[chunk]);
-    stage.activations += chunks[chunk].saved * passes_in_flight(job, layout.stage, chunk);
+    stage.activations += chunks[chunk].saved * passes_in_flight(job, layout.pipeline_rank, chunk);
   }
   if (job.pp == 1) stage.activations = figures.peak;
   return stage;
@@ -71,8 +72,9 @@ class BarePipeline {
   BarePipeline(const Scenario& job, const PassFigures& figures)
       : job_(job), runs_(job.pp * job.vpp), ends_(2 * runs_ * job.grad_accum, kNotYet) {
     graph::RankLayout layout(job, Placement(job, 0));
-    for (layout.stage = 0; layout.stage < job.pp; ++layout.stage) {
-      stages_.push_back({chunk_figures(job, figures, layout), schedule_step(job, static_cast<Rank>(layout.stage))});
+    for (layout.pipeline_rank = 0; layout.pipeline_rank < job.pp; ++layout.pipeline_rank) {
+      stages_.push_back(
+          {chunk_figures(job, figures, layout), compute_actions(job, layout.pipeline, layout.pipeline_rank)});
     }
   }
 
@@ -91,7 +93,7 @@ class BarePipeline {
 
   struct Stage {
     std::vector<PartFigures> chunks;
-    std::vector<ScheduledPass> passes;
+    std::vector<PipelineAction> passes;
     std::size_t done = 0;
     Nanoseconds clock = 0;
   };
@@ -99,8 +101,8 @@ class BarePipeline {
   bool run_next_pass(Count index) {
     Stage& stage = stages_[index];
     if (stage.done == stage.passes.size()) return false;
-    const ScheduledPass& pass = stage.passes[stage.done];
-    const bool forward = pass.direction == Direction::forward;
+    const PipelineAction& pass = stage.passes[stage.done];
+    const bool forward = pass.direction() == Direction::forward;
     const Count run = pass.chunk * job_.pp + index;
     const Count hop = forward ? run : 2 * runs_ - 1 - run;  // on the micro-batch's way there and back
     const Count place = 2 * runs_ * pass.micro_batch + hop;
@@ -238,10 +240,10 @@ Bounds bounds_of(const Scenario& scenario, const PassFigures& figures) {
   graph::RankLayout layout(scenario, Placement(scenario, 0));
   Bounds bounds;
   Nanoseconds outside = 0;  // before a stage's first pass and after its last
-  for (layout.stage = 0; layout.stage < scenario.pp; ++layout.stage) {
+  for (layout.pipeline_rank = 0; layout.pipeline_rank < scenario.pp; ++layout.pipeline_rank) {
     const StageFigures stage = stage_figures(scenario, figures, layout);
     const PartFigures& part = stage.all_chunks;
-    if (layout.stage == 0) {
+    if (layout.pipeline_rank == 0) {
       bounds.host = policy.node_bytes(part);
       if (stages_wait(scenario)) outside = policy.exposed_traffic(stage) + policy.update_time(part);
     }

@@ -9,11 +9,6 @@ Shape shard_shape(const Tracer& t, const Tensor& whole) {
   return whole.shape().tall({t.layout.share(whole.rows().scale), whole.elements.counts});
 }
 
-Tensor own_part(const Tracer& t, const Tensor& whole) {
-  const Shape shard = shard_shape(t, whole);
-  return whole.part(t.layout.tp_index * shard.rows.scale * shard.width, shard);
-}
-
 Tensor own_rows(Tracer& t, const Tensor& whole) { return t.copy("sequence shard", own_part(t, whole), whole.dtype); }
 
 Tensor exchanged(Tracer& t, const Tensor& x, const Collective& collective, Extent rows) {
@@ -29,30 +24,31 @@ Tensor exchange_both_ways(Tracer& t, const Tensor& x, const Collective& there, E
                        [&t, back, own = x.rows()](Step& step) { step.dx[0] = exchanged(t, step.dy[0], back, own); });
 }
 
-/// Tensor-parallel ranks that all have the tensor send a part each, and the receivers gather it: DeepSpeed's pipeline
-/// and Megatron-LM before Transformer Engine do so.
-bool sends_parts(const Tracer& t) {
-  const RankLayout& layout = t.layout;
-  return layout.tp > 1 && !layout.sequence_parallel && !t.code.transformer_engine && layout.tokens() % layout.tp == 0;
-}
-
 }  // namespace
 
-Tensor receive_from_stage(Tracer& t, GroupRole link, const char* name) {
-  const Count rows = sends_parts(t) ? t.layout.tokens() / t.layout.tp : t.layout.stream_rows();
-  Tensor tensor = t.empty(name, {stream_dtype(t.model, t.types), rows, t.model.hidden});
-  t.builder.receive(t.builder.group(t.placement.incoming(link)), tensor);
-  // Megatron waits for each exchange, so its host starts every pass with no lead. Interleaving overlaps them instead.
-  if (t.code.host_awaits_stage && t.layout.chunks == 1) t.builder.wait_stream(Stream::host, Stream::compute);
-  return sends_parts(t) ? gathered_rows(t, tensor) : tensor;
+TokenExchange::TokenExchange(Tracer& tracer) : t_(tracer) {
+  if (!t_.scenario.a2a_overlap) return;
+  t_.cut(Cut::Kind::exchange);
+  if (t_.tape.recording) t_.tape.push({}, {}, [&t = t_](Step& /*step*/) { t.cut(Cut::Kind::compute); });
 }
 
-void send_to_stage(Tracer& t, GroupRole link, const Tensor& tensor) {
-  const Stream stream = link == GroupRole::forward_link ? Stream::send_forward : Stream::send_backward;
-  t.builder.wait_stream(stream, Stream::compute);
-  const auto scope = t.builder.on(stream);
-  t.builder.send(t.builder.group(t.placement.outgoing(link)), sends_parts(t) ? own_part(t, tensor) : tensor);
-  Recorder::record_stream(tensor, stream);
+/// Megatron's --delay-wgrad-compute: the exchange waits for the input gradients before it, and not for their weights'.
+TokenExchange::~TokenExchange() {
+  if (!t_.scenario.a2a_overlap) return;
+  t_.cut(Cut::Kind::compute);
+  if (!t_.tape.recording) return;
+  t_.tape.push({}, {}, [&t = t_](Step& /*step*/) {
+    if (t.tape.deferral == Deferral::next_exchange) {
+      t.cut(Cut::Kind::weights);
+      t.tape.run_deferred();
+    }
+    t.cut(Cut::Kind::exchange);
+  });
+}
+
+Tensor own_part(const Tracer& t, const Tensor& whole) {
+  const Shape shard = shard_shape(t, whole);
+  return whole.part(t.layout.tp_index * shard.rows.scale * shard.width, shard);
 }
 
 Tensor gathered_rows(Tracer& t, const Tensor& shard, Stream stream) {

@@ -15,10 +15,20 @@ Tensor restore_all_rows(Tracer& t, const Tensor& x);
 /// Equal parts to each member.
 Tensor all_to_all(Tracer& t, const Tensor& x, GroupRole role);
 
-// Not differentiable: the residual stream or its gradient, over GroupRole::forward_link or backward_link.
+/// Marks a dispatch or a combine, and its mirror in the backward pass, for a2a_overlap to move off the compute stream.
+class [[nodiscard]] TokenExchange {
+ public:
+  explicit TokenExchange(Tracer& tracer);
+  TokenExchange(const TokenExchange&) = delete;
+  TokenExchange& operator=(const TokenExchange&) = delete;
+  ~TokenExchange();
 
-Tensor receive_from_stage(Tracer& t, GroupRole link, const char* name);
-void send_to_stage(Tracer& t, GroupRole link, const Tensor& tensor);
+ private:
+  Tracer& t_;
+};
+
+/// This tensor-parallel rank's run of rows, as an untracked view.
+Tensor own_part(const Tracer& t, const Tensor& whole);
 
 // Not differentiable. The result is allocated on the compute stream; the collective runs on `stream`, after all that
 // the compute stream has been given.

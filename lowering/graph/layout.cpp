@@ -25,22 +25,11 @@ RankLayout::RankLayout(const Scenario& scenario, const Placement& placement)
       tp_index(placement.index(GroupRole::tensor)),
       ep(scenario.ep),
       ep_index(placement.index(GroupRole::expert)),
-      stage(placement.index(GroupRole::pipeline)),
-      stages(scenario.pp),
-      chunks(scenario.vpp),
-      layers(std::ssize(scenario.model->blocks)),
+      expert_tp_index(placement.rank() % scenario.expert_tp),
+      pipeline(scenario),
+      pipeline_rank(placement.index(GroupRole::pipeline)),
       sequence_parallel(scenario.sequence_parallel && tp > 1),
       vocabulary_parallel(tp > 1 && implementation_of(scenario).splits_vocabulary),
       vocabulary(vocabulary_parallel ? slice_vocabulary(scenario, tp, tp_index) : slice_vocabulary(scenario, 1, 0)) {}
-
-std::pair<Count, Count> RankLayout::layers_of(Count chunk) const {
-  const Count runs = stages * chunks;
-  const Count left_over = layers % runs;
-  const auto first_layer = [&](Count run) {
-    return run * (layers / runs) + std::clamp<Count>(run - (runs - left_over) / 2, 0, left_over);
-  };
-  const Count run = chunk * stages + stage;
-  return {first_layer(run), first_layer(run + 1)};
-}
 
 }  // namespace rankcast::graph

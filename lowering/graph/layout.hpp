@@ -1,10 +1,8 @@
 // One rank's share of the batch and of the model.
 #pragma once
 
-#include <utility>
-
 #include "lowering/placement.hpp"
-#include "model/scenario.hpp"
+#include "model/pipeline_layout.hpp"
 #include "program/kernel.hpp"
 
 namespace rankcast::graph {
@@ -15,8 +13,9 @@ struct RankLayout {
   Count batch;   // sequences in a pass
   Count length;  // of each, on this rank
   Count first_position;
-  Count tp, tp_index, ep, ep_index;
-  Count stage, stages, chunks, layers;
+  Count tp, tp_index, ep, ep_index, expert_tp_index;
+  PipelineLayout pipeline;
+  Count pipeline_rank;
   bool sequence_parallel;
   bool vocabulary_parallel;
   kernel::VocabularySlice vocabulary;
@@ -27,10 +26,7 @@ struct RankLayout {
   /// A tensor-parallel rank's share of heads or columns; at least one.
   [[nodiscard]] Count share(Count whole) const { return ceil_div(whole, tp); }
 
-  [[nodiscard]] bool begins_model(Count chunk) const { return stage == 0 && chunk == 0; }
-  [[nodiscard]] bool ends_model(Count chunk) const { return stage == stages - 1 && chunk == chunks - 1; }
-  /// From the first to before the second. Layers left over go to the middle, as the ends have other work.
-  [[nodiscard]] std::pair<Count, Count> layers_of(Count chunk) const;
+  [[nodiscard]] const VirtualStage& stage(Count chunk) const { return pipeline.at({pipeline_rank, chunk}); }
 };
 
 }  // namespace rankcast::graph

@@ -104,7 +104,7 @@ struct MatmulBackward {
     } else {
       step.dx[0] = std::move(partial);
     }
-    if (step.wants(1)) step.dx[1] = weight_gradient(dy, input);
+    if (step.wants(1)) t.tape.weight_gradient(step, 1, [*this, dy, input] { return weight_gradient(dy, input); });
     if (step.wants(2)) {
       const Count width = matmuls.form.out;
       step.dx[2] = t.compute(kernel::ColumnSum{width}, "bias gradient", {whole_dy.dtype, width}, {whole_dy});

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "lowering/graph/boundary.hpp"
 #include "lowering/graph/engine_buffers.hpp"
-#include "lowering/graph/exchange.hpp"
 #include "lowering/graph/executable.hpp"
 #include "lowering/graph/layers.hpp"
 #include "lowering/graph/recompute.hpp"
@@ -32,14 +32,21 @@ Batch draw_batch(Tracer& t, bool with_labels) {
   return batch;
 }
 
-Tensor run_blocks(Tracer& t, Tensor x, Count chunk) {
+/// Megatron's --recompute-method block takes the first layers of each virtual stage.
+bool is_checkpointed(const Scenario& scenario, Count layer_of_stage) {
+  if (scenario.recompute != Recompute::full) return scenario.recompute == Recompute::per_op;
+  return scenario.recompute_layers == 0 || layer_of_stage < scenario.recompute_layers;
+}
+
+Tensor run_blocks(Tracer& t, Tensor x, const VirtualStage& stage) {
+  const Count first = stage.first_layer, end = stage.end_layer;
+  if (first == end) return x;
   const SharedTables tables = make_shared_tables(t, x.dtype);
   OffloadedCheckpoints offloaded(t);
-  const auto [first, end] = t.layout.layers_of(chunk);
   // Each recomputation repeats a layer's tensors and the backward pass makes as many again, so a pass that will have
   // too many shows it early.
   const Count repeats = 2 + (t.scenario.recompute == Recompute::full ? 1 : 0) + (t.scenario.tiled_mlp ? 1 : 0);
-  const Count layer_budget = kMostTensors / repeats / std::max<Count>(end - first, 1);
+  const Count layer_budget = kMostTensors / repeats / stage.layers();
   const Count earlier = std::ssize(t.builder.program().buffers) + kMostTensors / 100;  // layers may be unequal
   for (Count layer = first; layer < end; ++layer) {
     const ScopedValue budget(t.most_tensors, earlier + (layer - first + 1) * layer_budget);
@@ -48,7 +55,7 @@ Tensor run_blocks(Tracer& t, Tensor x, Count chunk) {
     const auto region = [&t, &block, tables](std::span<const Tensor> inputs) {
       return decoder_block(t, inputs[0], block, tables);
     };
-    if (t.scenario.recompute != Recompute::full) {
+    if (!is_checkpointed(t.scenario, layer - first)) {
       x = region({&x, 1});
     } else if (t.scenario.activation_offload) {
       x = offloaded(x, region);
@@ -59,54 +66,86 @@ Tensor run_blocks(Tracer& t, Tensor x, Count chunk) {
   return x;
 }
 
-/// The slots of what a chunk receives and sends, if it does.
+/// The slots of what a chunk receives and sends.
 struct ChunkEnds {
-  SlotId input = kNone, output = kNone;
+  std::vector<SlotId> inputs, outputs;
 };
 
-Tensor run_trunk(Tracer& t, Count chunk, const Tensor& tokens, const Tensor& received) {
+std::vector<SlotId> slots_of(const Boundary& boundary) {
+  std::vector<SlotId> slots;
+  for (const Tensor& tensor : boundary) slots.push_back(tensor.slot);
+  return slots;
+}
+
+Tensor run_trunk(Tracer& t, const VirtualStage& stage, const Tensor& tokens, const Boundary& received) {
   const ModuleCall call(t, t.model.trunk);
-  const Tensor input = received ? received : embed(t, tokens);
-  const Tensor output = run_blocks(t, input, chunk);
-  return t.layout.ends_model(chunk) ? normalize(t, output, t.model.final_norm) : output;
+  const Tensor input = stage.embedding ? embed(t, tokens) : received.front();
+  const Tensor output = run_blocks(t, input, stage);
+  return stage.head ? finish_trunk(t, output) : output;
 }
 
-ChunkEnds run_model(Tracer& t, Count chunk) {
-  const bool begins = t.layout.begins_model(chunk);
-  const bool ends = t.layout.ends_model(chunk);
-  const Batch batch = begins || ends ? draw_batch(t, ends) : Batch();
-  const Tensor input = begins ? Tensor() : t.tape.watch(receive_from_stage(t, GroupRole::forward_link, "stage input"));
+ChunkEnds run_model(Tracer& t, Count index) {
+  const VirtualStage& stage = t.layout.pipeline.stages()[index];
+  const Batch batch = stage.embedding || stage.head ? draw_batch(t, stage.head) : Batch();
+  Boundary inputs = stage.embedding ? Boundary() : boundary_input(t, index, "stage input");
+  for (Tensor& input : inputs) input = t.tape.watch(std::move(input));
   const ModuleCall call(t, kRootModule);
-  const Tensor output = run_trunk(t, chunk, batch.tokens, input);
-  if (ends) {
-    add_loss(t, output, batch.labels);
-  } else {
-    send_to_stage(t, GroupRole::forward_link, output);
+  const Boundary outputs{run_trunk(t, stage, batch.tokens, inputs)};
+  if (!stage.head) {
+    boundary_output(t, outputs);
+    return {slots_of(inputs), slots_of(outputs)};
   }
-  return {input.slot, output.slot};
+  add_loss(t, outputs.front(), batch.labels);
+  return {slots_of(inputs), {}};
 }
 
-ChunkEnds trace_forward(Tracer& t, Count chunk) {
+ChunkEnds trace_forward(Tracer& t, Count stage) {
   const ScopedValue category(t.category, Category::activations);
   std::vector<Tensor> weight_casts;
   const ScopedValue caching(t.autocast_cache, &weight_casts);
-  const ChunkEnds ends = run_model(t, chunk);
+  ChunkEnds ends = run_model(t, stage);
   if (t.loop.reference != ReferenceModel::none) {
     const ScopedValue recording(t.tape.recording, false);
     const ScopedValue reference(t.reference, true);
-    run_model(t, chunk);
+    run_model(t, stage);
   }
   return ends;
 }
 
-void trace_backward(Tracer& t, Count chunk, const ChunkEnds& ends) {
-  const ScopedValue category(t.category, Category::temporaries);
-  if (!t.layout.ends_model(chunk)) {
-    t.tape.accumulate(ends.output, receive_from_stage(t, GroupRole::backward_link, "stage output gradient"));
+void trace_backward(Tracer& t, Count stage, const ChunkEnds& ends) {
+  // torch/distributed/pipelining/_backward.py: stage_backward_input keeps the graph for stage_backward_weight.
+  const bool split = t.tape.deferral == Deferral::weight_pass;
+  const auto retained = split && uses_torch_pipelining(t.scenario) ? t.tape.steps() : std::vector<Backward>();
+  if (!ends.outputs.empty()) {
+    Boundary gradients = boundary_input(t, stage + 1, "stage output gradient");
+    for (std::size_t index = 0; index < gradients.size(); ++index) {
+      t.tape.accumulate(ends.outputs[index], std::move(gradients[index]));
+    }
   }
   t.tape.unwind();
-  if (!t.layout.begins_model(chunk)) send_to_stage(t, GroupRole::backward_link, t.tape.take_gradient(ends.input));
-  t.tape.finish_chunk(static_cast<std::int32_t>(chunk));
+  if (!ends.inputs.empty()) {
+    Boundary gradients;
+    for (const SlotId input : ends.inputs) gradients.push_back(t.tape.take_gradient(input));
+    boundary_output(t, gradients);
+  }
+  if (t.tape.deferral != Deferral::none) t.cut(split ? Cut::Kind::weight_pass : Cut::Kind::weights);
+  t.tape.run_deferred();
+}
+
+std::vector<Chunk> trace_chunks(Tracer& t, Deferral deferral) {
+  t.tape.deferral = deferral;
+  std::vector<Chunk> chunks(t.layout.pipeline.chunks());
+  for (std::int32_t index = 0; Chunk & chunk : chunks) {
+    const Count stage = t.layout.pipeline.stage_index({t.layout.pipeline_rank, index});
+    const ChunkEnds ends = trace_forward(t, stage);
+    chunk.forward = t.take_pass();
+    const ScopedValue category(t.category, Category::temporaries);
+    trace_backward(t, stage, ends);
+    t.tape.finish_chunk(index++);
+    chunk.carried_over = t.auxiliary_losses.carry_into(chunk.forward, t);
+    chunk.backward = t.take_pass();
+  }
+  return chunks;
 }
 
 }  // namespace
@@ -115,19 +154,16 @@ void trace_backward(Tracer& t, Count chunk, const ChunkEnds& ends) {
 namespace rankcast {
 
 ModelGraph trace_model(const Scenario& scenario, const Placement& placement) {
+  using graph::Deferral;
   if (scenario.runtime == Runtime::native) graph::require_executable(scenario);
   graph::Tracer tracer(scenario, placement);
   graph::allocate_engine_buffers(tracer);
   std::vector<Op> setup = tracer.builder.take_ops();
-  std::vector<Chunk> chunks(scenario.vpp);
-  for (Count chunk = 0; chunk < scenario.vpp; ++chunk) {
-    const graph::ChunkEnds ends = graph::trace_forward(tracer, chunk);
-    chunks[chunk].forward = tracer.take_pass();
-    graph::trace_backward(tracer, chunk, ends);
-    chunks[chunk].carried_over = tracer.auxiliary_losses.carry_into(chunks[chunk].forward, tracer);
-    chunks[chunk].backward = tracer.take_pass();
-  }
-  return tracer.finish(std::move(setup), std::move(chunks));
+  auto chunks = graph::trace_chunks(tracer, scenario.a2a_overlap ? Deferral::next_exchange : Deferral::none);
+  // Traced apart, since a backward pass may overwrite what a weight pass would still need.
+  const bool splits = scenario.pp > 1 && spec_of(scenario.schedule).splits_backward;
+  auto split_chunks = splits ? graph::trace_chunks(tracer, Deferral::weight_pass) : std::vector<Chunk>();
+  return tracer.finish(std::move(setup), std::move(chunks), std::move(split_chunks));
 }
 
 }  // namespace rankcast

@@ -30,8 +30,10 @@ struct LocalParameter {
   bool expert = false;              // its replicas are GroupRole::expert_data, not GroupRole::data
   bool tensor_sharded = false;      // else each tensor-parallel rank has a copy, which the gradient norm counts once
   bool tensor_partial = false;      // its gradient must be summed over GroupRole::tensor, as under sequence parallelism
-  bool tied_across_stages = false;  // its gradient must be summed over GroupRole::tied_weights
+  bool tied_across_stages = false;  // its gradient must be summed over Lowering::copy_holders()
   bool reference = false;           // of DPO's frozen second model
+  // Another of this rank's chunks that reads it, and gives it a gradient too.
+  std::int32_t later_chunk = kNone;
 };
 
 /// A point in a pass at which a policy may act.
@@ -46,13 +48,30 @@ struct HookPoint {
   Operand gradient;
 };
 
+/// A point in a pass at which the schedule may act, or let another pass run. It tells what comes next.
+struct Cut {
+  enum class Kind : std::uint8_t {
+    input,        // `tensors` are needed from the neighbouring stage; the schedule allocates them
+    output,       // `tensors` are ready for it
+    exchange,     // a dispatch or combine that another micro-batch's compute may hide
+    compute,      // after an exchange
+    weights,      // weight gradients, which the next exchange or send need not wait for
+    weight_pass,  // the W of a split backward pass
+  };
+  Kind kind = Kind::compute;
+  std::int32_t position = 0, hook_points = 0;  // operations and hook points of the pass that precede it
+  ModuleId module = kNone;
+  std::vector<Operand> tensors;
+};
+
 /// Every module, containers too, has its hook points. A backward pass holds forward hook points where it recomputes.
 struct Pass {
   std::vector<Op> ops;
   std::vector<HookPoint> hook_points;
+  std::vector<Cut> cuts;
 };
 
-/// A run of layers; a rank has `vpp` of them. Its passes receive from and send to the neighbouring stages.
+/// One of a rank's virtual stages.
 struct Chunk {
   Pass forward, backward;
   std::vector<Operand> carried_over;  // tensors that a backward pass leaves, and the next forward pass releases
@@ -73,6 +92,7 @@ struct ModelGraph {
   std::vector<ModuleId> layers;                      // the module of each LocalParameter::layer, on any stage
   std::vector<Op> setup;                             // makes the model's own buffers, once
   std::vector<Chunk> chunks;
+  std::vector<Chunk> split_chunks;  // the same with a weight pass, if the schedule has any
   std::vector<ParameterUse> weight_uses;
   std::vector<ParameterUse> main_gradient_uses;  // Megatron's matmuls accumulate in place, in grad_dtype
 };

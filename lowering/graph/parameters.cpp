@@ -1,6 +1,8 @@
 #include "lowering/graph/parameters.hpp"
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "lowering/graph/shards.hpp"
@@ -14,20 +16,37 @@ struct ModulePlace {
   std::int32_t layer = kNone, chunk = kNone;
 };
 
+/// The first of this rank's chunks whose stage has `part`, or kNone.
+std::int32_t chunk_with(const RankLayout& layout, bool VirtualStage::* part) {
+  for (std::int32_t chunk = 0; chunk < layout.pipeline.chunks(); ++chunk) {
+    if (layout.stage(chunk).*part) return chunk;
+  }
+  return kNone;
+}
+
+/// What belongs to no block and does not follow the decoder goes with the embedding.
 std::vector<ModulePlace> place_modules(const Architecture& model, const RankLayout& layout) {
-  std::vector<ModulePlace> places(model.modules.size(), {kNone, layout.stage == 0 ? 0 : kNone});
-  for (std::int32_t layer = 0; layer < layout.layers; ++layer) places[model.blocks[layer].module] = {layer, kNone};
-  for (std::int32_t chunk = 0; chunk < layout.chunks; ++chunk) {
-    const auto [first, end] = layout.layers_of(chunk);
-    for (Count layer = first; layer < end; ++layer) places[model.blocks[layer].module].chunk = chunk;
+  const std::int32_t embedding_chunk = chunk_with(layout, &VirtualStage::embedding);
+  const std::int32_t mtp_chunk = chunk_with(layout, &VirtualStage::mtp);
+  const std::int32_t head_chunk = chunk_with(layout, &VirtualStage::head);
+  std::vector<std::optional<std::int32_t>> chunks(
+      model.modules.size());  // of the modules that do not follow their parent
+  for (std::int32_t chunk = 0; chunk < layout.pipeline.chunks(); ++chunk) {
+    const VirtualStage& stage = layout.stage(chunk);
+    for (Count layer = stage.first_layer; layer < stage.end_layer; ++layer) chunks[model.blocks[layer].module] = chunk;
   }
-  const auto last_chunk = static_cast<std::int32_t>(layout.chunks - 1);
-  for (const ModuleId module : {model.final_norm.module, model.head.module}) {
-    if (module != kNone) places[module].chunk = layout.ends_model(last_chunk) ? last_chunk : kNone;
+  for (const Block& block : model.blocks) chunks[block.module] = chunks[block.module].value_or(kNone);
+  for (const Predictor& predictor : model.predictors) chunks[predictor.module] = mtp_chunk;
+  for (const ModuleId module : output_modules(model)) {
+    chunks[module] = module == model.head.module || model.predictors.empty() ? head_chunk : mtp_chunk;
   }
+
+  std::vector<ModulePlace> places(model.modules.size(), {kNone, embedding_chunk});
+  for (std::int32_t layer = 0; const Block* block : all_blocks(model)) places[block->module].layer = layer++;
   for (std::size_t module = 1; module < places.size(); ++module) {
-    const ModuleId parent = model.modules[module].parent;
-    if (places[parent].layer != kNone || parent == model.head.module) places[module] = places[parent];
+    const ModulePlace& parent = places[model.modules[module].parent];
+    if (parent.layer != kNone) places[module].layer = parent.layer;
+    places[module].chunk = chunks[module].value_or(parent.chunk);
   }
   return places;
 }
@@ -39,20 +58,32 @@ void hold_parameter(RankParameters& held, const LocalParameter& parameter, Count
   held.parameters.push_back(parameter);
 }
 
-/// The head reads the embedding's own weight, or on the last stage of a pipeline a copy.
-void tie_head(RankParameters& held, const Scenario& scenario, const PrecisionPolicy& types, const RankLayout& layout,
-              const Shard& shard) {
-  const Linear& head = scenario.model->head;
-  if (layout.stage == layout.stages - 1 && layout.stages > 1) {
-    LocalParameter copy = localize(scenario, types, head.weight, shard);
-    copy.module = head.module;
-    copy.chunk = static_cast<std::int32_t>(layout.chunks - 1);
+/// A tied head and multi-token prediction read the embedding's own weight, or on another rank a copy
+/// (megatron/core/models/common/language_module/language_module.py: setup_embeddings_and_output_layer).
+void share_embedding(RankParameters& held, const Scenario& scenario, const PrecisionPolicy& types,
+                     const RankLayout& layout, const Shard& shard) {
+  const Architecture& model = *scenario.model;
+  const std::int32_t mtp_chunk = chunk_with(layout, &VirtualStage::mtp);
+  const std::int32_t head_chunk = model.tied() ? chunk_with(layout, &VirtualStage::head) : kNone;
+  const std::int32_t chunk = std::max(mtp_chunk, head_chunk);
+  Holding& holding = held.holdings[model.tokens.weight];
+  if (holding.local == kNone && chunk != kNone) {
+    LocalParameter copy = localize(scenario, types, model.tokens.weight, shard);
+    copy.module = head_chunk != kNone ? model.head.module : model.tokens.module;
+    copy.chunk = chunk;
     hold_parameter(held, copy, shard.values);
   }
-  const LocalId local = held.holdings[head.weight].local;
-  if (local == kNone) return;
-  held.parameters[local].tied_across_stages = layout.stages > 1;
-  if (layout.stages == 1) held.module_weights[head.module].insert(held.module_weights[head.module].begin(), local);
+  if (holding.local == kNone) return;
+
+  LocalParameter& table = held.parameters[holding.local];
+  table.tied_across_stages = layout.pipeline.other_embedding_rank(model.tied()) != 0 && layout.pipeline.copies() == 1;
+  if (chunk > table.chunk) table.later_chunk = chunk;
+  const auto read_by = [&](ModuleId module) {
+    std::vector<LocalId>& weights = held.module_weights[module];
+    if (module != table.module) weights.insert(weights.begin(), holding.local);
+  };
+  if (head_chunk != kNone) read_by(model.head.module);
+  if (mtp_chunk != kNone) read_by(model.tokens.module);
 }
 
 void add_reference_model(RankParameters& held, const PrecisionPolicy& types) {
@@ -93,7 +124,7 @@ RankParameters place_parameters(const Scenario& scenario, const Implementation& 
   RankParameters held{.modules = {scenario.model, &model.modules}};
   held.module_weights.resize(model.modules.size());
   held.holdings.resize(model.parameters.size());
-  for (const Block& block : model.blocks) held.layers.push_back(block.module);
+  for (const Block* block : all_blocks(model)) held.layers.push_back(block->module);
   for (ParameterId id = 0; id < std::ssize(model.parameters); ++id) {
     const ModulePlace& place = places[model.parameters[id].module];
     if (place.chunk == kNone || shards[id].values == 0) continue;
@@ -102,7 +133,7 @@ RankParameters place_parameters(const Scenario& scenario, const Implementation& 
     parameter.layer = place.layer;
     hold_parameter(held, parameter, shards[id].values);
   }
-  if (model.tied()) tie_head(held, scenario, types, layout, shards[model.head.weight]);
+  share_embedding(held, scenario, types, layout, shards[model.tokens.weight]);
   if (training_loop(scenario).reference == ReferenceModel::own_copy) add_reference_model(held, types);
   return held;
 }

@@ -39,13 +39,19 @@ class Storage {
   StreamMask recorded_on_ = 0;
 };
 
-Tensor Recorder::empty(const char* name, const Shape& shape, Tier tier) {
+Tensor Recorder::declare(const char* name, const Shape& shape, Tier tier) {
   if (std::ssize(alive_) >= std::min(most_tensors, kMostTensors)) refuse_size();
-  const Operand whole = builder.allocate(name, shape.dtype, shape.rows * shape.width, category, tier);
+  const Operand whole = builder.declare(name, shape.dtype, shape.rows * shape.width, category, tier);
   builder.program().buffers[whole.buffer].per_micro_batch = true;
   alive_.resize(whole.buffer + 1);
   alive_[whole.buffer] = true;
   return {whole, std::make_shared<Storage>(*this, whole), shape.width};
+}
+
+Tensor Recorder::empty(const char* name, const Shape& shape, Tier tier) {
+  Tensor tensor = declare(name, shape, tier);
+  builder.allocate(tensor);
+  return tensor;
 }
 
 void Recorder::release(const Operand& tensor, StreamMask recorded_on) {
@@ -95,6 +101,18 @@ void Recorder::hook_point(HookPoint::Kind kind, ModuleId module) {
   pass_.hook_points.push_back({kind, static_cast<std::int32_t>(position()), module});
 }
 
+void Recorder::cut(Cut::Kind kind, std::vector<Operand> tensors) {
+  pass_.cuts.push_back({kind, static_cast<std::int32_t>(position()),
+                        static_cast<std::int32_t>(pass_.hook_points.size()), builder.module(), std::move(tensors)});
+}
+
+std::vector<Tensor> Recorder::stage_input(const char* name, std::span<const Shape> shapes) {
+  std::vector<Tensor> tensors;
+  for (const Shape& shape : shapes) tensors.push_back(declare(name, shape, Tier::device));
+  cut(Cut::Kind::input, {tensors.begin(), tensors.end()});
+  return tensors;
+}
+
 void Recorder::hand_over(LocalId parameter, ModuleId module, Tensor gradient) {
   if (gradient) {
     gradient = writable(std::move(gradient));
@@ -117,6 +135,11 @@ void Recorder::flush() {
   }
 }
 
+std::span<Op> Recorder::ops_since(std::size_t begin) {
+  flush();
+  return std::span(pass_.ops).subspan(begin);
+}
+
 Pass Recorder::take_pass() {
   flush();
   saved_until_ = 0;
@@ -133,13 +156,13 @@ bool Recorder::has_lasting_effect(const Op& op) const {
 void Recorder::drop_unneeded_tail(std::size_t begin) {
   flush();
   std::vector<Op>& ops = pass_.ops;
-  std::size_t cut = ops.size();
-  while (cut > std::max(begin, saved_until_) && !has_lasting_effect(ops[cut - 1])) --cut;
+  std::size_t tail = ops.size();
+  while (tail > std::max(begin, saved_until_) && !has_lasting_effect(ops[tail - 1])) --tail;
 
   auto first_unmade = static_cast<BufferId>(alive_.size());
   std::vector<std::int32_t> moved_to;
-  std::size_t kept = cut;
-  for (std::size_t index = cut; index < ops.size(); ++index) {
+  std::size_t kept = tail;
+  for (std::size_t index = tail; index < ops.size(); ++index) {
     const Op& op = ops[index];
     moved_to.push_back(static_cast<std::int32_t>(kept));
     if (op.kind == OpKind::allocate) first_unmade = std::min(first_unmade, op.subject);
@@ -148,10 +171,13 @@ void Recorder::drop_unneeded_tail(std::size_t begin) {
   }
   moved_to.push_back(static_cast<std::int32_t>(kept));
   ops.resize(kept);
-  for (auto at = pass_.hook_points.rbegin(); at != pass_.hook_points.rend() && std::cmp_greater(at->position, cut);
-       ++at) {
-    at->position = moved_to[at->position - cut];
-  }
+  const auto move_points = [&](auto& points) {
+    for (auto at = points.rbegin(); at != points.rend() && std::cmp_greater(at->position, tail); ++at) {
+      at->position = moved_to[at->position - tail];
+    }
+  };
+  move_points(pass_.hook_points);
+  move_points(pass_.cuts);
 }
 
 }  // namespace rankcast::graph

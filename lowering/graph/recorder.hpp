@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <initializer_list>
+#include <span>
 #include <vector>
 
 #include "lowering/graph/model_graph.hpp"
@@ -46,12 +47,17 @@ class Recorder {
   static void record_stream(const Tensor& tensor, Stream stream);
 
   void hook_point(HookPoint::Kind kind, ModuleId module);
+  void cut(Cut::Kind kind, std::vector<Operand> tensors = {});
+  /// A cut at which tensors arrive from the neighbouring stage.
+  std::vector<Tensor> stage_input(const char* name, std::span<const Shape> shapes);
   /// Gives a parameter's gradient, if any, to the policy.
   void hand_over(LocalId parameter, ModuleId module, Tensor gradient);
   Pass take_pass();
 
   /// How many operations the pass has so far.
   [[nodiscard]] std::size_t position() const { return pass_.ops.size() + builder.pending_op_count(); }
+  /// The pass's operations from a position() on. They may be changed, but not moved.
+  std::span<Op> ops_since(std::size_t begin);
   /// A custom autograd function saves its tensors after it has run, so a recomputation cannot stop before here.
   void saved_here() { saved_until_ = position(); }
   /// Takes back the work since `begin` that follows the last write to a tensor that is still alive.
@@ -60,6 +66,7 @@ class Recorder {
  private:
   friend class Storage;
 
+  Tensor declare(const char* name, const Shape& shape, Tier tier);
   void release(const Operand& tensor, StreamMask recorded_on);
   void flush();
   [[nodiscard]] bool has_lasting_effect(const Op& op) const;

@@ -121,6 +121,29 @@ void Tape::run(Node node) {
   }
 }
 
+void Tape::defer(SlotId parameter, std::function<Tensor()> compute) {
+  ++slots_[parameter].pending_uses;
+  deferred_.push_back({recorder_.builder.module(), parameter, std::move(compute)});
+}
+
+/// In the order of the backward pass, as dualpipe/utils.py: WeightGradStore has them.
+void Tape::run_deferred() {
+  for (Deferred& work : std::exchange(deferred_, {})) {
+    const auto scope = recorder_.builder.within(work.module);
+    Tensor gradient = work.compute();
+    work.compute = nullptr;
+    accumulate(work.parameter, std::move(gradient));
+    finish_use(work.parameter);
+  }
+}
+
+std::vector<Backward> Tape::steps() const {
+  std::vector<Backward> steps;
+  steps.reserve(nodes_.size());
+  for (const Node& node : nodes_) steps.push_back(node.backward);
+  return steps;
+}
+
 std::vector<Backward> Tape::steps_leading_to(SlotId slot) const {
   std::vector<Backward> steps;
   std::set<SlotId> needed{slot};
@@ -149,7 +172,7 @@ void Tape::unwind(std::size_t floor) {
 void Tape::finish_chunk(std::int32_t chunk) {
   for (LocalId id = 0; is_parameter(id); ++id) {
     const LocalParameter& parameter = parameters_[id];
-    if (parameter.chunk != chunk || !parameter.trainable || slots_[id].handed_over) continue;
+    if (std::exchange(slots_[id].handed_over, false) || parameter.chunk != chunk || !parameter.trainable) continue;
     recorder_.hand_over(id, parameter.module, recorder_.zeros("gradient", slots_[id].shape));
   }
 }

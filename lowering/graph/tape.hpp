@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <utility>
@@ -25,12 +26,16 @@ struct Step {
 
 using Backward = std::function<void(Step&)>;
 
+/// Until when the matmuls that make weight gradients wait.
+enum class Deferral : std::uint8_t { none, next_exchange, weight_pass };
+
 class Tape {
  public:
   /// Off, as under torch.no_grad(), outputs are untracked and nothing is saved.
   bool recording = true;
   /// If set, collects the parameters that steps would have used while not recording.
   std::vector<SlotId>* skipped_parameters = nullptr;
+  Deferral deferral = Deferral::none;
 
   /// The slot of a trainable parameter is its LocalId.
   Tape(Recorder& recorder, std::span<const LocalParameter> parameters, std::size_t module_count);
@@ -48,7 +53,19 @@ class Tape {
   /// A step that will record others when it runs holds their parameters, so that no gradient is handed over early.
   void hold(std::span<const SlotId> parameters, std::int32_t change);
 
-  /// A module call. Backward passes hook point only the calls that recorded a step.
+  /// Sets `step.dx[input]` to what `compute` gives. Under a deferral, a parameter's own gradient waits for
+  /// run_deferred(), and what `compute` captures stays alive until then.
+  template <class Compute>
+  void weight_gradient(Step& step, std::size_t input, Compute compute) {
+    if (deferral == Deferral::none || !is_parameter(step.inputs[input])) {
+      step.dx[input] = compute();
+    } else {
+      defer(step.inputs[input], std::move(compute));
+    }
+  }
+  void run_deferred();
+
+  /// A module call. Only calls that recorded a step have hook points in the backward pass.
   void enter(ModuleId module);
   void exit(ModuleId module);
   /// Whether the pass is inside a call of `module`.
@@ -57,6 +74,8 @@ class Tape {
   [[nodiscard]] std::size_t size() const { return nodes_.size(); }
   /// Copies of the steps that lead to `slot`, which keep alive what those steps have saved.
   [[nodiscard]] std::vector<Backward> steps_leading_to(SlotId slot) const;
+  /// Copies of all steps, as under retain_graph.
+  [[nodiscard]] std::vector<Backward> steps() const;
   /// Runs and removes the steps above `floor`.
   void unwind(std::size_t floor = 0);
   /// Gives a zero gradient to each parameter of `chunk` that the loss does not depend on.
@@ -76,10 +95,16 @@ class Tape {
     std::vector<SlotId> inputs;
     Backward backward;
   };
+  struct Deferred {
+    ModuleId module = kNone;
+    SlotId parameter = kNone;
+    std::function<Tensor()> compute;
+  };
 
   [[nodiscard]] bool is_parameter(SlotId slot) const {
     return slot != kNone && std::cmp_less(slot, parameters_.size());
   }
+  void defer(SlotId parameter, std::function<Tensor()> compute);
   void run(Node node);
   Tensor fitted(SlotId slot, Tensor gradient);
   void finish_use(SlotId parameter);
@@ -88,6 +113,7 @@ class Tape {
   std::span<const LocalParameter> parameters_;
   std::vector<Slot> slots_;
   std::vector<Node> nodes_;
+  std::vector<Deferred> deferred_;
   std::vector<std::int32_t> depth_;  // by module
 };
 

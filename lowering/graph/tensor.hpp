@@ -28,8 +28,9 @@ struct Tensor : Operand {
   std::shared_ptr<Storage> storage;  // none for weights, which the data-parallel policy owns
   Count width = 1;
   SlotId slot = kNone;
-  bool strided = false;  // a matmul must copy it first
-  bool viewed = false;   // PyTorch holds it as a view, and so will not add into it
+  bool strided = false;       // a matmul must copy it first
+  bool viewed = false;        // PyTorch holds it as a view, and so will not add into it
+  bool saved_anyway = false;  // it is kept or recomputed for the backward pass, so an fp8 matmul saves no copy of it
 
   [[nodiscard]] Extent rows() const { return {elements.scale / width, elements.counts}; }
   [[nodiscard]] Shape shape() const { return {dtype, rows(), width}; }

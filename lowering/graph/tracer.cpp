@@ -33,7 +33,7 @@ Tracer::Tracer(const Scenario& traced, const Placement& place)
   Program& program = builder.program();
   // About what an eager layer needs. It spares the copies that growing the tables would make.
   constexpr Count kKernelsInLayer = 200;
-  const Count kernels = std::min<Count>(ceil_div(layout.layers, layout.stages), 256) * kKernelsInLayer;
+  const Count kernels = std::min<Count>(ceil_div(std::ssize(model.blocks), scenario.pp), 256) * kKernelsInLayer;
   program.kernels.reserve(kernels);
   program.buffers.reserve(kernels);
   program.operands.reserve(3 * kernels);
@@ -58,9 +58,10 @@ Operand Tracer::main_gradient(const Tensor& weight) const {
   return {placeholder(weight.slot, true), types.accumulation, Access::update, 0, weight.elements};
 }
 
-ModelGraph Tracer::finish(std::vector<Op> setup, std::vector<Chunk> chunks) {
+ModelGraph Tracer::finish(std::vector<Op> setup, std::vector<Chunk> chunks, std::vector<Chunk> split_chunks) {
   ModelGraph graph{std::move(builder.program()), std::move(held.parameters), std::move(held.module_weights),
-                   std::move(held.layers),       std::move(setup),           std::move(chunks)};
+                   std::move(held.layers),       std::move(setup),           std::move(chunks),
+                   std::move(split_chunks)};
   for (std::int32_t index = 0; Operand & operand : graph.tables.operands) {
     if (const BufferId use = placeholder(0, false) - operand.buffer; use >= 0) {
       (use % 2 == 0 ? graph.weight_uses : graph.main_gradient_uses).push_back({index, use / 2});

@@ -42,7 +42,7 @@ class Tracer : public Recorder {
   [[nodiscard]] Operand main_gradient(const Tensor& weight) const;
   [[nodiscard]] ModuleId owner_of(ParameterId parameter) const { return model.parameters[parameter].module; }
 
-  ModelGraph finish(std::vector<Op> setup, std::vector<Chunk> chunks);
+  ModelGraph finish(std::vector<Op> setup, std::vector<Chunk> chunks, std::vector<Chunk> split_chunks);
 };
 
 /// Calls a module, and the callable modules around it, until the end of a scope. It does nothing for kNone or a module

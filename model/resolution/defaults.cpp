@@ -7,6 +7,7 @@
 
 #include "machine/machine.hpp"
 #include "model/families/family.hpp"
+#include "model/resolution/pipeline_defaults.hpp"
 #include "model/scenario_names.hpp"
 
 namespace rankcast {
@@ -154,6 +155,7 @@ void assume_kernels(Settings& settings, const Architecture& model) {
 
 void assume_framework(Settings& settings) {
   if (settings.at("deepspeed").is_null()) {
+    assume_pipeline_framework(settings);
     if (settings.count("vpp", 1) > 1)
       settings.assume("framework", "megatron", "DeepSpeed does not interleave a pipeline");
     if (settings.at("sequence_parallel") == true)
@@ -168,6 +170,7 @@ void assume_framework(Settings& settings) {
 
 void assume_defaults(Settings& settings, const Architecture& model, const Machine& machine) {
   assume_sharding(settings);
+  assume_pipeline(settings);
   assume_layout(settings, model, machine);
   assume_precision(settings, machine);
   assume_kernels(settings, model);

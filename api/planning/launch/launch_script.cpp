@@ -8,8 +8,8 @@
 
 #include "api/planning/launch/launch_duties.hpp"
 #include "base/error.hpp"
-#include "lowering/graph/layout.hpp"
 #include "machine/machine.hpp"
+#include "model/pipeline_layout.hpp"
 
 namespace rankcast {
 namespace {
@@ -64,20 +64,6 @@ ScriptLines trainer_arguments(const Scenario& job) {
   return words;
 }
 
-/// As "Ettt|tttt|ttL": the embedding, each chunk's layers in the model's order, and the loss.
-std::string pipeline_layout(const Scenario& job) {
-  graph::RankLayout layout(job, Placement(job, 0));
-  std::string text = "E";
-  for (Count chunk = 0; chunk < job.vpp; ++chunk) {
-    for (layout.stage = 0; layout.stage < job.pp; ++layout.stage) {
-      const auto [first, end] = layout.layers_of(chunk);
-      text += std::string(end - first, 't') + '|';
-    }
-  }
-  text.back() = 'L';
-  return text;
-}
-
 void add_megatron_kernels(const Scenario& job, ScriptLines& words) {
   words.add_if(!job.transformer_engine, "--transformer-impl local --no-persist-layer-norm --no-rope-fusion");
   words.add_if(job.kernels == Kernels::eager, "--no-bias-gelu-fusion --no-bias-swiglu-fusion --no-bias-dropout-fusion");
@@ -111,7 +97,7 @@ ScriptLines megatron_arguments(const Scenario& job) {
   words.set("--tensor-model-parallel-size", job.tp);
   words.set("--pipeline-model-parallel-size", job.pp);
   if (layers % (job.pp * job.vpp) != 0) {
-    words.add(fmt::format("--pipeline-model-parallel-layout '{}'", pipeline_layout(job)));
+    words.add(fmt::format("--pipeline-model-parallel-layout '{}'", megatron_layout(job)));
   } else if (job.vpp > 1) {
     words.set("--num-layers-per-virtual-pipeline-stage", layers / (job.pp * job.vpp));
   }

@@ -1,0 +1,1 @@
+rankcast_test(pipelines rankcast_lowering rankcast_simulator)

@@ -1,0 +1,113 @@
+#include <algorithm>
+#include <string>
+
+#include <fmt/core.h>
+
+#include "graph/traced.hpp"
+#include "lowering/lower.hpp"
+#include "program/check.hpp"
+#include "support/catch.hpp"
+
+namespace rankcast::test {
+namespace {
+
+std::string model_of(const char* family, int layers, bool tied = false) {
+  return fmt::format(R"("model": {{"model_type": "{}", "num_hidden_layers": {}, "hidden_size": 64, "vocab_size": 203,
+      "intermediate_size": 96, "num_attention_heads": 8, "num_key_value_heads": 8, "tie_word_embeddings": {}}})",
+                     family, layers, tied);
+}
+
+void check_sound(const std::string& keys) {
+  INFO(keys);
+  const std::vector<std::string> faults = check_programs(lower(scenario_of(keys), RankDetail::distinct));
+  CAPTURE(faults);
+  CHECK(faults.empty());
+}
+
+/// The operations of a pass from its weight pass on.
+Pass weight_pass_of(const Pass& backward) {
+  const Cut& start = *std::ranges::find(backward.cuts, Cut::Kind::weight_pass, &Cut::kind);
+  return {{backward.ops.begin() + start.position, backward.ops.end()}};
+}
+
+}  // namespace
+
+TEST_CASE("every schedule gives sound programs, whatever else the job does") {
+  const std::string schedule = GENERATE("1f1b", "zero_bubble", "zbv", "dualpipe", "dualpipev");
+  for (
+      const char* settings : {
+          R"("framework": "megatron", "zero_stage": 1, "overlap_comm": true, "tp": 2, "sequence_parallel": true)",
+          R"("framework": "megatron", "tp": 2, "attention": "fused_softmax", "recompute": "full", "recompute_layers": 1)",
+          R"("framework": "megatron", "precision": "fp8", "lora_rank": 4)",
+          R"("framework": "fsdp2", "objective": "dpo", "loss": "fused_linear_ce", "kernels": "fused")",
+          R"("framework": "fsdp2", "recompute": "full", "activation_offload": true, "tiled_mlp": true, "cp": 2)",
+      }) {
+    check_sound(fmt::format(R"({}, "gpus": 16, "pp": 4, "grad_accum": 8, "schedule": "{}", {})",
+                            model_of("llama", 9, true), schedule, settings));
+  }
+}
+
+TEST_CASE("a stage may have no layers, and a rank no weights") {
+  for (const char* framework : {"megatron", "fsdp2", "deepspeed"}) {
+    check_sound(fmt::format(R"({}, "gpus": 8, "pp": 4, "grad_accum": 4, "pipeline_layout": [0, 2, 0, 0],
+                               "framework": "{}", "zero_stage": {})",
+                            model_of("llama", 2), framework, framework == std::string("fsdp2") ? 3 : 1));
+  }
+}
+
+TEST_CASE("the weight pass has the matmuls of the weight gradients, and no others") {
+  const ModelGraph graph =
+      traced(model_of("llama", 4) + R"(, "framework": "megatron", "gpus": 2, "pp": 2, "schedule": "zero_bubble")", 1);
+  const Chunk& split = graph.split_chunks.at(0);
+  const Count forward = matmul_macs(graph, split.forward);
+  CHECK(matmul_macs(graph, split.backward) == 2 * forward);
+  CHECK(matmul_macs(graph, weight_pass_of(split.backward)) == forward);
+}
+
+TEST_CASE("PyTorch keeps a stage's activations until its weight pass, and a store of matmuls only their operands") {
+  const auto freed_by_weight_pass = [](const char* framework) {
+    const ModelGraph graph = traced(fmt::format(R"({}, "framework": "{}", "gpus": 2, "pp": 2, "seq_len": 2048,
+        "attention": "eager", "schedule": "zero_bubble")",
+                                                model_of("llama", 4), framework));
+    const Chunk& split = graph.split_chunks.at(0);
+    return static_cast<double>(-bytes_of(graph, weight_pass_of(split.backward)).kept) /
+           static_cast<double>(bytes_of(graph, split.forward).kept);
+  };
+  CHECK(freed_by_weight_pass("fsdp2") > 1);
+  CHECK(freed_by_weight_pass("megatron") < 0.1);  // attention's scores, which are most of it, have gone
+}
+
+TEST_CASE("recompute_layers repeats that many layers of each virtual stage") {
+  const auto repeated = [](int layers) {
+    const ModelGraph graph = traced(fmt::format(R"({}, "framework": "megatron", "gpus": 2, "pp": 2, "vpp": 2,
+        "grad_accum": 2, "recompute": "full", "recompute_layers": {})",
+                                                model_of("llama", 12), layers));
+    const Chunk& chunk = graph.chunks.at(1);
+    const Count forward = matmul_macs(graph, chunk.forward);
+    return (matmul_macs(graph, chunk.backward) - 2 * forward) * 3 / forward;
+  };
+  CHECK(repeated(1) == 1);
+  CHECK(repeated(2) == 2);
+  CHECK(repeated(0) == 3);
+  CHECK(repeated(9) == 3);
+}
+
+TEST_CASE("DualPipe holds two copies of the model, and a V schedule one tied embedding") {
+  const auto held = [](const char* schedule) {
+    Count elements = 0;
+    for (const Rank rank : {0, 1}) {
+      const ModelGraph graph = traced(fmt::format(R"({}, "framework": "fsdp2", "gpus": 2, "pp": 2, "grad_accum": 4,
+          "schedule": "{}")",
+                                                  model_of("llama", 4, true), schedule),
+                                      rank);
+      for (const LocalParameter& parameter : graph.parameters) elements += parameter.elements;
+    }
+    return elements;
+  };
+  const Count model = parameter_count(*scenario_of(model_of("llama", 4, true)).model);
+  CHECK(held("1f1b") == model + 203 * 64);
+  CHECK(held("zbv") == model);
+  CHECK(held("dualpipe") == 2 * model);
+}
+
+}  // namespace rankcast::test
