@@ -11,13 +11,13 @@
 
 #include <boost/algorithm/string/replace.hpp>
 #include <boost/locale/encoding_utf.hpp>
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/blocked_signals.hpp"
 #include "base/error.hpp"
+#include "base/whole_file.hpp"
 
 namespace rankcast {
 namespace {
@@ -28,18 +28,6 @@ struct StreamCloser {
 using OpenStream = std::unique_ptr<std::FILE, StreamCloser>;
 
 std::string last_system_error() { return std::generic_category().message(errno); }
-
-OpenStream opened_for_writing(const std::string& path, int flags, unsigned permissions, const std::string& shown_path) {
-  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, permissions);
-  if (OpenStream stream(descriptor < 0 ? nullptr : ::fdopen(descriptor, "wb")); stream) return stream;
-  throw InputError({.file = shown_path,
-                    .problem = "cannot be written: " + last_system_error(),
-                    .remedy = "Name a file in a folder that exists and that you may write to"});
-}
-
-bool write_all(std::FILE* stream, std::string_view text) {
-  return (text.empty() || std::fwrite(text.data(), text.size(), 1, stream) == 1) && std::fflush(stream) == 0;
-}
 
 }  // namespace
 
@@ -84,27 +72,12 @@ std::string decode_text(std::string_view bytes, const std::string& file) {
 }
 
 void write_text_file(const std::string& path, std::string_view text, std::optional<unsigned> permissions) {
-  const auto failure = [&] { return std::runtime_error(path + ": writing failed: " + last_system_error()); };
-  const std::optional<unsigned> existing = permissions_of(path);
-  if (!existing && is_file(path)) {
-    if (!write_all(opened_for_writing(path, 0, 0, path).get(), text)) throw failure();
-    return;
-  }
-  // Renaming would replace a link, and a file that its owner made read-only.
-  if (existing) opened_for_writing(path, 0, 0, path);
-  if (!permissions) permissions = existing;
-  const std::string target = existing ? std::filesystem::canonical(path).string() : path;
-  const std::string draft = fmt::format("{}.{}.part", target, ::getpid());
-  const BlockedSignals blocked;
-  const OpenStream stream = opened_for_writing(draft, O_CREAT | O_EXCL, permissions.value_or(DEFFILEMODE), path);
-  if (permissions) ::fchmod(::fileno(stream.get()), *permissions);
-  if (!write_all(stream.get(), text) || ::fsync(::fileno(stream.get())) != 0 ||
-      std::rename(draft.c_str(), target.c_str()) != 0) {
-    const int cause = errno;
-    std::remove(draft.c_str());
-    errno = cause;
-    throw failure();
-  }
+  // Where the draft has a name, a signal would leave it behind. A pipe may keep its writer waiting for ever.
+  std::optional<BlockedSignals> blocked;
+  if (std::error_code absent; !std::filesystem::is_other(path, absent)) blocked.emplace();
+  const WholeFile file(path, permissions);
+  file.append(text);
+  file.publish();
 }
 
 std::optional<unsigned> permissions_of(const std::string& path) {

@@ -24,9 +24,7 @@ inline std::string read_text_file(const std::string& path, Bytes limit = kMaxTex
   return decode_text(read_file(path, limit), path);
 }
 
-/// Replaces the file as a whole or not at all; a device or a pipe is written directly. The file has `permissions` from
-/// its first byte on, by default those of the file that it replaces. Throws InputError where the path cannot be written
-/// to, and std::runtime_error where writing fails. For a name that the user chose, see OutputFile.
+/// Writes a WholeFile. For a name that the user chose, see OutputFile.
 void write_text_file(const std::string& path, std::string_view text, std::optional<unsigned> permissions = {});
 
 /// As chmod takes them; nothing where `path` is no plain file.

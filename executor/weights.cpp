@@ -1,18 +1,14 @@
 #include "executor/weights.hpp"
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
 #include <limits>
 #include <span>
 #include <stdexcept>
-#include <system_error>
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include "base/text_file.hpp"
+#include "base/whole_file.hpp"
 
 namespace rankcast {
 namespace {
@@ -34,46 +30,6 @@ T take_front(std::string_view& message) {
   message.remove_prefix(sizeof item);
   return item;
 }
-
-/// Has no name until it is complete, where the file system allows that, so that an interrupted run leaves nothing.
-class WholeFile {
- public:
-  explicit WholeFile(const std::string& path) : path_(path), draft_(fmt::format("{}.{}.part", path, getpid())) {
-    descriptor_ = open(path_from(folder_of(path), ".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
-    nameless_ = descriptor_ >= 0;
-    if (!nameless_) descriptor_ = open(draft_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
-    require(descriptor_ >= 0);
-  }
-  WholeFile(const WholeFile&) = delete;
-  WholeFile& operator=(const WholeFile&) = delete;
-  ~WholeFile() {
-    close(descriptor_);
-    unlink(draft_.c_str());
-  }
-
-  void append(std::string_view bytes) const {
-    while (!bytes.empty()) {
-      const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
-      require(written > 0);
-      bytes.remove_prefix(written);
-    }
-  }
-
-  void publish() const {
-    const std::string self = fmt::format("/proc/self/fd/{}", descriptor_);
-    require(!nameless_ || linkat(AT_FDCWD, self.c_str(), AT_FDCWD, draft_.c_str(), AT_SYMLINK_FOLLOW) == 0);
-    require(rename(draft_.c_str(), path_.c_str()) == 0);
-  }
-
- private:
-  void require(bool success) const {
-    if (!success) throw std::system_error(errno, std::generic_category(), "cannot write " + path_);
-  }
-
-  std::string path_, draft_;
-  int descriptor_ = -1;
-  bool nameless_ = false;
-};
 
 std::string safetensors_header(const Scenario& scenario, Count steps) {
   Value header = Value::object({{"__metadata__", Value::object({{"format", "pt"}, {"rankcast_format", "1"}})}});
@@ -160,7 +116,7 @@ void dump_training(Interpreter& interpreter, Backend& backend, Job& job, const S
     const std::vector<std::string> pieces = job.gather(pack_parameter(interpreter, id));
     if (!file) continue;
     const AssembledParameter whole = assemble_parameter(parameters[id].elements(), pieces);
-    if (whole.missing > 0) throw std::logic_error("the plan does not say where all of its weights are");
+    if (whole.missing > 0) throw std::logic_error("the program does not say where all of its weights are");
     file->append(bytes_of<float>(whole.values));
   }
   if (!file) return;
