@@ -21,6 +21,7 @@
 #include "report/json/comparison_json.hpp"
 #include "report/json/inspection_json.hpp"
 #include "report/json/plan_json.hpp"
+#include "report/json/simulation_json.hpp"
 
 namespace rankcast {
 namespace {
@@ -61,7 +62,10 @@ Value saved_files(const Value& request) {
   return Value::object({{"files", Value::list_of(names)}});
 }
 
-Value simulated(const Value& request) { return to_value(simulate(scenario_request(request))); }
+Value simulated(const Value& request) {
+  const ScenarioRequest job = scenario_request(request);
+  return is_program_file(job.file) ? to_value(price(job)) : to_value(simulate(job));
+}
 Value inspected(const Value& request) { return to_value(inspect(scenario_request(request))); }
 Value builtin_machines(const Value& /*request*/) { return to_value(list_builtins(false, true)); }
 

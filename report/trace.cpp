@@ -20,16 +20,16 @@ std::string_view trace_category(OpKind kind) {
   return kind == OpKind::transfer ? "transfer" : "host";
 }
 
-void append_spans(std::string& text, std::size_t process, const std::vector<Span>& spans) {
+void append_spans(std::string& text, std::size_t process, const Timeline& timeline) {
   const auto out = std::back_inserter(text);
   std::array<bool, kStreamCount> named{};
   std::unordered_map<std::string_view, std::string> quoted_names;
-  for (const Span& span : spans) {
+  for (const Span& span : timeline.spans) {
     const auto thread = static_cast<std::size_t>(span.stream) + 1;
     if (!named[thread - 1]) {
       named[thread - 1] = true;
-      fmt::format_to(out, R"(,{}{{"ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":"{}"}}}})", '\n',
-                     process, thread, name_of(span.stream));
+      fmt::format_to(out, R"(,{}{{"ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":{}}}}})", '\n',
+                     process, thread, to_json(timeline.stream_name(span.stream)));
     }
     std::string& name = quoted_names[span.name];
     if (name.empty()) name = to_json(span.name);
@@ -71,7 +71,7 @@ std::string to_trace(std::span<const TracedRank> ranks) {
     const auto& [name, timeline] = ranks[process++];
     text += fmt::format(R"({}{{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})",
                         process == 1 ? "\n" : ",\n", process, to_json(name));
-    append_spans(text, process, timeline->spans);
+    append_spans(text, process, *timeline);
     append_counters(text, process, timeline->memory);
     for (const Span& span : timeline->spans) merged += span.operations - 1;
     events += timeline->spans.size() + 2 * timeline->memory.size();

@@ -1,10 +1,7 @@
 #include "search/verdict.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 
-#include "machine/doubts.hpp"
 #include "machine/machine.hpp"
 #include "simulator/fullness.hpp"
 #include "simulator/runtime_profile.hpp"
@@ -15,40 +12,6 @@ namespace {
 // Assumed bounds, not fits: what a setting that is not modelled adds to the ranges.
 constexpr double kUnmodelledTimeError = 0.2;
 constexpr double kSmallMemoryError = 0.05;
-
-/// What a figure that nobody measured adds. Datasheet rooflines miss the published matmuls by about as much.
-double weakness_of(const Machine& machine, std::string_view key) {
-  const Basis basis = origin_of(machine, key).basis;
-  const double unmeasured = basis == Basis::measured ? 0 : basis == Basis::derived ? 0.15 : 0.35;
-  return std::hypot(unmeasured, doubted_error(machine, key));
-}
-
-std::string_view busiest_fabric(const Scenario& scenario) {
-  if (scenario.gpus > scenario.gpus_per_node) return "network.efficiency";
-  return scenario.machine->intra_node == IntraNode::pcie ? "pcie_peers.efficiency" : "gpu_link.efficiency";
-}
-
-/// The parts' errors are taken to be independent, each in proportion to its share of the step.
-double time_error_of(const Scenario& scenario, const Prediction& prediction, const RuntimeProfile& runtime) {
-  const Machine& machine = *scenario.machine;
-  const TimeSplit& split = prediction.ranks[prediction.worst_rank].time;
-  const auto share = [&](Nanoseconds part) {
-    return static_cast<double>(part) / static_cast<double>(std::max<Nanoseconds>(prediction.step_time, 1));
-  };
-  const bool wide = scenario.compute_dtype() == DType::fp32;
-  const double kernels = weakness_of(machine, wide ? "matmul.fp32.efficiency" : "matmul.16bit.efficiency");
-  const double profile = std::hypot(share(split.compute) * kernels,
-                                    share(split.exposed_communication) * weakness_of(machine, busiest_fabric(scenario)),
-                                    share(split.exposed_offload) * weakness_of(machine, "host.adam_gparams_per_s"));
-  return std::hypot(runtime.time_error, profile,
-                    scenario.ep > 1 && scenario.nodes() > 1 ? runtime.expert_time_error : 0);
-}
-
-Verdict verdict_of(const Machine& machine, const Prediction& prediction, double memory_error) {
-  const double fullness = fullness_of(machine, prediction).worst();
-  if (prediction.failure) return fullness < 1 + memory_error ? Verdict::marginal : Verdict::does_not_fit;
-  return fullness * (1 + memory_error) > 1 ? Verdict::marginal : Verdict::fits;
-}
 
 MemoryEffect effect_on(const Scenario& scenario, const Unmodelled& setting) {
   if (setting.effect == MemoryEffect::less_activations) return MemoryEffect::less;
@@ -78,15 +41,17 @@ bool fails_without_activations(const Scenario& scenario, const Prediction& predi
 
 }  // namespace
 
-Uncertainty uncertainty_of(const Scenario& scenario, const Prediction& prediction) {
-  const RuntimeProfile runtime = runtime_profile(scenario.runtime, scenario.machine->runtimes);
-  Uncertainty uncertainty{time_error_of(scenario, prediction, runtime), runtime.memory_error};
+JobTraits traits_of(const Scenario& scenario) {
+  JobTraits job{scenario.runtime, scenario.gpus, scenario.ep, scenario.compute_dtype()};
   const auto is_small = [&](const Unmodelled& setting) { return effect_on(scenario, setting) == MemoryEffect::small; };
-  if (!scenario.unmodelled.empty()) uncertainty.time_error = std::hypot(uncertainty.time_error, kUnmodelledTimeError);
-  if (std::ranges::any_of(scenario.unmodelled, is_small)) uncertainty.memory_error += kSmallMemoryError;
-  uncertainty.verdict = undecided_by(scenario, prediction).empty()
-                            ? verdict_of(*scenario.machine, prediction, uncertainty.memory_error)
-                            : Verdict::unknown;
+  if (!scenario.unmodelled.empty()) job.time_error = kUnmodelledTimeError;
+  if (std::ranges::any_of(scenario.unmodelled, is_small)) job.memory_error = kSmallMemoryError;
+  return job;
+}
+
+Uncertainty uncertainty_of(const Scenario& scenario, const Prediction& prediction) {
+  Uncertainty uncertainty = uncertainty_of(traits_of(scenario), *scenario.machine, prediction);
+  if (!undecided_by(scenario, prediction).empty()) uncertainty.verdict = Verdict::unknown;
   return uncertainty;
 }
 
@@ -106,11 +71,6 @@ std::vector<Unmodelled> undecided_by(const Scenario& scenario, bool nearest_fits
     return effect != MemoryEffect::unknown && effect != (nearest_fits ? MemoryEffect::more : MemoryEffect::less);
   });
   return settings;
-}
-
-std::string_view name_of(Verdict verdict) {
-  constexpr std::array<std::string_view, 4> kNames{"fits", "marginal", "does_not_fit", "unknown"};
-  return kNames[static_cast<std::size_t>(verdict)];
 }
 
 }  // namespace rankcast

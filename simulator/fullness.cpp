@@ -11,7 +11,7 @@ Bytes needed_device_bytes(const Prediction& prediction) {
   Bytes needed = 0;
   for (const RankPrediction& rank : prediction.ranks) {
     for (const PhaseMemory& phase : rank.phases) {
-      needed = std::max(needed, phase.allocated + phase.device - phase.reserved);
+      needed = std::max(needed, std::max(phase.allocated, phase.held) + phase.device - phase.reserved);
     }
   }
   return needed;

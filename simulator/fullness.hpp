@@ -15,7 +15,8 @@ enum class Store : std::uint8_t { device, host, nvme };
 std::string_view name_of(Store store);
 
 /// The share of each store that a job cannot do without, in its worst phase. On the GPU that is what PyTorch has
-/// allocated plus what lies outside its allocator; cached blocks can be given back, so they do not count.
+/// allocated, the pool of CUDA graphs, and what lies outside its allocator; cached blocks can be given back, so they do
+/// not count.
 struct Fullness {
   double device = 0, host = 0, nvme = 0;
 

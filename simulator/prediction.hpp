@@ -4,6 +4,7 @@
 #include <array>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "program/program.hpp"
@@ -15,6 +16,14 @@ struct LiveTensor {
   std::string name;
   Category category = Category::temporaries;
   Bytes bytes = 0;
+  std::string source;  // the line that made it, in a recording
+};
+
+/// The live tensors of one module or one source line.
+struct TensorTotal {
+  std::string name;
+  Count tensors = 0;
+  Bytes bytes = 0;
 };
 
 /// The moment at which a rank has the most tensor bytes on its device.
@@ -22,15 +31,30 @@ struct PeakSnapshot {
   Section section = Section::forward;
   std::string operation;
   std::array<Bytes, kCategoryCount> by_category{};
+  Bytes dense_state = 0, expert_state = 0;  // weights, master weights, gradients and optimizer state
   std::vector<LiveTensor> largest;
+  // Only if asked for, the largest first. Layers count as one module: "model.layers.*.mlp".
+  std::vector<TensorTotal> by_module, by_source;
 };
 
 /// Peaks within one phase.
 struct PhaseMemory {
   Bytes tensor = 0, allocated = 0, reserved = 0, device = 0;
   Bytes host = 0, pinned = 0, nvme = 0;  // host includes pinned, after rounding, and the process itself
+  Bytes held = 0;                        // allocated, with the blocks that are free in the pool of CUDA graphs
+  Bytes external = 0;                    // libraries' own buffers; `device` includes them
   bool operator==(const PhaseMemory&) const = default;
 };
+
+/// The kind of parallelism that a collective serves. Where several run at once, the earlier is the likelier to be
+/// waited for.
+enum class Axis : std::uint8_t { ep, tp, cp, pp, dp, other };
+inline constexpr std::size_t kAxisCount = 6;
+
+constexpr auto names_of(Axis) {
+  using enum Axis;
+  return std::to_array<Named<Axis>>({{ep, "ep"}, {tp, "tp"}, {cp, "cp"}, {pp, "pp"}, {dp, "dp"}, {other, "other"}});
+}
 
 /// The compute stream's step; the parts add up to it.
 struct TimeSplit {
@@ -39,6 +63,12 @@ struct TimeSplit {
   Nanoseconds exposed_offload = 0;  // copies, file I/O and kernels on the host
   Nanoseconds idle = 0;             // waiting for the host thread, or for other ranks to arrive
   bool operator==(const TimeSplit&) const = default;
+};
+
+/// Parts of a TimeSplit's parts.
+struct WaitSplit {
+  std::array<Nanoseconds, kAxisCount> exposed{};  // these add up to exposed_communication
+  Nanoseconds bubble = 0;                         // of idle: waiting for other pipeline stages
 };
 
 /// Total duration of one kind of operation, overlapped or not.
@@ -66,6 +96,26 @@ struct MemorySample {
 struct Timeline {
   std::vector<Span> spans;
   std::vector<MemorySample> memory;
+  std::vector<std::string> streams;  // as in a Program
+
+  [[nodiscard]] std::string_view stream_name(Stream stream) const {
+    const auto index = static_cast<std::size_t>(stream);
+    return index < kNamedStreamCount ? name_of(stream) : streams.at(index - kNamedStreamCount);
+  }
+};
+
+/// One micro-batch's pass through a virtual stage, from its first kernel on the compute stream to its last.
+struct PassSpan {
+  enum class Kind : std::uint8_t { forward, backward, input_gradient, weight_gradient };
+  Kind kind = Kind::forward;
+  std::int32_t stage = 0, micro_batch = 0;
+  bool paired = false;
+  Nanoseconds start = 0, end = 0;
+};
+
+struct RankSchedule {
+  Rank rank = 0;
+  std::vector<PassSpan> passes;  // by start
 };
 
 struct RankPrediction {
@@ -76,8 +126,13 @@ struct RankPrediction {
   PeakSnapshot peak;
   Count allocator_retries = 0;
   TimeSplit time;
+  WaitSplit waits;
   std::array<Nanoseconds, 3> section_time{};  // forward, backward, optimizer step
   std::vector<KindTime> by_kind;
+  // Of a recording: each operator's time with nothing else running, and the share of that which is priced by bytes
+  // alone.
+  std::vector<KindTime> by_operator;
+  double priced_by_bytes = 0;
   Timeline timeline;  // only if asked for
 };
 
@@ -105,6 +160,8 @@ struct Prediction {
   std::size_t worst_rank = 0;  // index into `ranks`, by device memory
   NodePrediction node;
   std::vector<std::string> warnings;
+  std::vector<double> expert_load;     // as in the ProgramSet
+  std::vector<RankSchedule> schedule;  // with a timeline: one rank of each pipeline stage
 };
 
 }  // namespace rankcast

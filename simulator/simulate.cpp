@@ -4,6 +4,7 @@
 #include "simulator/simulate.hpp"
 
 #include <algorithm>
+#include <map>
 #include <stdexcept>
 #include <utility>
 
@@ -34,6 +35,27 @@ std::vector<KindTime> times_by_kind(const Program& program, const RankTiming& ti
   return kinds;
 }
 
+/// A recording's operators, each with nothing else running.
+void time_operators(const Program& program, const Script& script, RankPrediction& rank) {
+  std::map<std::string_view, KindTime> by_name;
+  double all = 0, by_bytes = 0;
+  for (const ScriptCall& call : script.calls) {
+    for (const Task& task : script.blocks[call.block]) {
+      if (task.kind != TaskKind::device_kernel) continue;
+      const Kernel& launched = program.kernels[task.op->subject];
+      KindTime& total = by_name[task.op->detail == kNoString ? name_of(launched) : program.text(task.op->detail)];
+      ++total.calls;
+      total.time += task.duration;
+      all += static_cast<double>(task.duration);
+      const auto* opaque = std::get_if<kernel::Opaque>(&launched);
+      if (opaque != nullptr && opaque->flops == 0) by_bytes += static_cast<double>(task.duration);
+    }
+  }
+  for (const auto& [name, total] : by_name) rank.by_operator.push_back({std::string(name), total.calls, total.time});
+  std::ranges::stable_sort(rank.by_operator, std::greater(), &KindTime::time);
+  rank.priced_by_bytes = all > 0 ? by_bytes / all : 0;
+}
+
 Count count_operations(const StepTiming& timing) {
   Count operations = 0;
   for (const RankTiming& rank : timing.ranks) {
@@ -52,7 +74,7 @@ class SimulationRun {
       : program_set_(program_set),
         options_(options),
         costs_(machine, std::ssize(program_set.program_of_rank), program_set.header.runtime),
-        rules_{options.interference ? machine.overlap : Overlap{1, 1},
+        rules_{options.interference ? std::optional(machine.overlap) : std::nullopt,
                under_framework(
                    options.runtime ? *options.runtime : runtime_profile(program_set.header.runtime, machine.runtimes),
                    program_set.header.host)},
@@ -77,6 +99,8 @@ class SimulationRun {
     });
     prediction.worst_rank = static_cast<std::size_t>(worst - prediction.ranks.begin());
     prediction.warnings = find_warnings(prediction);
+    prediction.expert_load = program_set_.expert_load;
+    if (options_.timeline) prediction.schedule = draw_schedule(program_set_, timing_);
     return prediction;
   }
 
@@ -131,6 +155,7 @@ class SimulationRun {
                         .phases = memory.phases,
                         .allocator_retries = memory.retries,
                         .time = timing.split,
+                        .waits = timing.waits,
                         .section_time = timing.section_time};
     for (RankPrediction& entry : entries) {
       if (!have_equal_figures(entry, rank)) continue;
@@ -139,10 +164,12 @@ class SimulationRun {
       return;
     }
     const WalkedStep step{program, members.rules, memory, record_of(members.program)};
-    rank.peak = snapshot_peak(step);
+    rank.peak = snapshot_peak(step, options_.by_module || program_set_.header.recorded);
+    if (program_set_.header.recorded) time_operators(program, scripts_[members.program], rank);
     rank.by_kind = times_by_kind(program, timing);
     if (rules_.keeps_activities) {
-      rank.timeline = {spans_[members.program], sample_memory(step, timing.host_marks, kMostMemorySamples)};
+      rank.timeline = {spans_[members.program], sample_memory(step, timing.host_marks, kMostMemorySamples),
+                       program.streams};
     }
     entries.push_back(std::move(rank));
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <stdexcept>
 #include <vector>
 
 #include "machine/machine.hpp"
@@ -16,9 +17,17 @@ using RecordedCounts = std::vector<std::vector<Count>>;
 
 struct SimulationOptions {
   bool timeline = false;
-  bool interference = true;                     // overlapping communication and compute slow each other
+  bool by_module = false;    // the peak's tensors by module and source line; always so for a recording
+  bool interference = true;  // overlapping communication and compute slow each other
   std::vector<RecordedCounts> recorded_counts;  // by program; empty: the program's expectations
   std::optional<RuntimeProfile> runtime;        // in place of the built-in profile and the machine's changes to it
+};
+
+/// Ranks wait for each other for ever. The checker cannot rule that out where it depends on the machine, as on how much
+/// work a stream's queue takes.
+class Deadlock : public std::logic_error {
+ public:
+  Deadlock() : std::logic_error("the programs deadlock") {}
 };
 
 /// The programs must pass check_programs. Safe to call from several threads at once.

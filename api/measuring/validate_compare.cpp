@@ -193,8 +193,7 @@ std::optional<double> RunComparison::allocated_error() const {
 RunComparison compare_with_runs(const MeasuredScenario& measured) {
   const bool fake_group = measured.runs.front().fake_group;
   Simulation simulation = simulate(fake_group ? without_peers(measured.resolved) : measured.resolved);
-  RunComparison comparison{measured.name, simulation.resolved, simulation.fits(), fake_group};
-  if (simulation.uncertainty.verdict == Verdict::unknown) comparison.predicted_to_fit.reset();
+  RunComparison comparison{measured.name, simulation.resolved, simulation.known_to_fit(), fake_group};
   compare_step_time(comparison, simulation.step_seconds(), measured.runs);
   compare_times(comparison, predicted_rank(simulation, 0), measured.runs);
 

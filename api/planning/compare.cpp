@@ -173,7 +173,7 @@ Comparison compare(const CompareRequest& request) {
     if (request.scenarios.size() == 1) name.clear();
     for (const Value& changes : variants) {
       try {
-        comparison.scenarios.push_back({variant_label(name, changes), {search::resolve_changed(inputs, changes)}});
+        comparison.scenarios.push_back({variant_label(name, changes), {{}, search::resolve_changed(inputs, changes)}});
       } catch (const InputError& error) {
         if (request.vary.empty()) throw;
         if (!first_refusal) first_refusal = error.details();

@@ -1,31 +1,18 @@
 // `rankcast simulate`: does it fit, how fast, and why?
 #pragma once
 
+#include <string>
+
+#include "api/planning/priced_job.hpp"
 #include "model/resolve.hpp"
 #include "search/verdict.hpp"
-#include "simulator/simulate.hpp"
 
 namespace rankcast {
 
-struct Simulation {
+struct Simulation : PricedJob {
   ResolvedScenario resolved;  // its warnings include the prediction's
-  Prediction prediction;
-  Uncertainty uncertainty;
 
   [[nodiscard]] const Scenario& scenario() const { return resolved.scenario; }
-  /// Of the job as it was simulated, which under an unknown verdict is only the nearest one.
-  [[nodiscard]] bool fits() const { return !prediction.failure; }
-  [[nodiscard]] const RankPrediction& worst_rank() const { return prediction.ranks[prediction.worst_rank]; }
-  /// The largest of each figure over all ranks; host, pinned and NVMe bytes are those of the worst node.
-  [[nodiscard]] PhaseMemory peak(Phase phase = Phase::steady_step) const;
-  /// The same, over all phases too.
-  [[nodiscard]] PhaseMemory overall_peak() const;
-
-  [[nodiscard]] double step_seconds() const { return to_seconds(prediction.step_time); }
-  [[nodiscard]] double tokens_per_s_per_gpu() const;
-  /// Model FLOPs (api/planning/throughput.hpp) a second over the GPUs' dense peak in the type of the activations.
-  [[nodiscard]] double mfu() const;
-  [[nodiscard]] double nvme_bytes_written_per_day() const;
 };
 
 Simulation simulate(const ScenarioRequest& request, const SimulationOptions& options = {});
@@ -33,6 +20,10 @@ Simulation simulate(ResolvedScenario resolved, const SimulationOptions& options 
 /// For a prediction that is already made.
 Simulation simulation_of(ResolvedScenario resolved, Prediction prediction);
 
-Value to_value(const Simulation& simulation);
+/// The scenario's programs as the text of a file, which says nothing that holds only on its machine.
+std::string to_program_text(const ResolvedScenario& resolved);
+
+/// "DeepSpeed ZeRO-3, bf16, 1 x 4,096 tokens"
+std::string describe_settings(const Scenario& scenario);
 
 }  // namespace rankcast

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "machine/machine.hpp"
 #include "model/layers/sublayer.hpp"
 #include "model/specs/training_loop.hpp"
 
@@ -48,14 +47,6 @@ double model_flops_per_token(const Scenario& scenario) {
   const double forward = weights + attention;
   const double backward = weights + trained_parameters(scenario) + 2 * attention;
   return 2 * (forward * (training_loop(scenario).reference != ReferenceModel::none ? 2 : 1) + backward);
-}
-
-double peak_flops_per_rank(const Scenario& scenario) {
-  const Machine& machine = *scenario.machine;
-  const double peak = machine.device.peak_flops(scenario.compute_dtype());
-  if (!machine.device.is_cpu) return peak;
-  return peak * static_cast<double>(machine.host.cores) /
-         static_cast<double>(std::min(scenario.gpus, machine.gpus_per_node));
 }
 
 }  // namespace rankcast

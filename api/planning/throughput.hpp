@@ -13,7 +13,4 @@ double tokens_per_step(const Scenario& scenario);
 /// nothing.
 double model_flops_per_token(const Scenario& scenario);
 
-/// The denominator of MFU. A CPU device states the peak of one core, and a rank has its share of the cores.
-double peak_flops_per_rank(const Scenario& scenario);
-
 }  // namespace rankcast

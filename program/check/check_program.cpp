@@ -1,5 +1,6 @@
 // Walks one rank's program in host order, with a vector clock for each stream.
 #include <algorithm>
+#include <span>
 #include <unordered_set>
 #include <utility>
 
@@ -22,17 +23,21 @@ void join_clock(VectorClock& clock, const VectorClock& other) {
 
 class ProgramChecker {
  public:
-  explicit ProgramChecker(const Program& program)
-      : program_(program), numbering_(program), instances_(numbering_.size()), events_(program.event_count) {}
+  ProgramChecker(const Program& program, bool recorded)
+      : program_(program),
+        recorded_(recorded),
+        numbering_(program),
+        instances_(numbering_.size()),
+        events_(program.event_count) {}
 
   std::vector<std::string> run() {
     check_references();
     if (!faults_.empty()) return faults_;
-    for (const Phase phase : kCheckedPhases) {
+    for (const Phase phase : recorded_ ? std::span<const Phase>(kRecordedPhases) : kCheckedPhases) {
       const std::vector<bool> alive_before = liveness();
       counts_known_.assign(program_.counts.size() * program_.slot_count, false);
       for_each_site(program_, phase, [&](const Site& site) { visit(site); });
-      if (phase == Phase::steady_step && faults_.empty()) check_leaks(alive_before);
+      if (phase == Phase::steady_step && !recorded_ && faults_.empty()) check_leaks(alive_before);
     }
     return faults_;
   }
@@ -67,7 +72,9 @@ class ProgramChecker {
   void visit(const Site& site) {
     site_ = site;
     const Op& op = *site.op;
-    if (const std::string fault = find_operand_fault(program_, op); !fault.empty()) report(fault);
+    if (const std::string fault = recorded_ ? find_operation_fault(program_, op) : find_operand_fault(program_, op);
+        !fault.empty())
+      report(fault);
     for (const CountsId counts : counts_needed(program_, op)) {
       if (!counts_known_[counts_index(counts)]) report(fmt::format("counts {} are used before they are read", counts));
     }
@@ -135,6 +142,7 @@ class ProgramChecker {
   }
 
   void touch_operands() {
+    if (recorded_) return;
     const VectorClock& clock = issue();
     const auto operands = program_.operands_of(*site_.op);
     for (const Operand& operand : operands) {
@@ -210,6 +218,7 @@ class ProgramChecker {
   VectorClock& host_clock() { return clocks_[index_of(Stream::host)]; }
 
   const Program& program_;
+  bool recorded_;
   BufferInstances numbering_;
   std::vector<Instance> instances_;
   std::array<VectorClock, kStreamCount> clocks_{};
@@ -222,6 +231,8 @@ class ProgramChecker {
 
 }  // namespace
 
-std::vector<std::string> check_program(const Program& program) { return ProgramChecker(program).run(); }
+std::vector<std::string> check_program(const Program& program, bool recorded) {
+  return ProgramChecker(program, recorded).run();
+}
 
 }  // namespace rankcast

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <span>
 
 #include <fmt/core.h>
 
@@ -44,8 +46,13 @@ std::vector<std::vector<Site>> collectives_of(const Program& program, Phase phas
   return calls;
 }
 
-std::string find_mismatch(std::span<const Site> one, Rank one_rank, std::span<const Site> other, Rank other_rank) {
-  const auto [mine, theirs] = std::ranges::mismatch(one, other, {}, signature_of, signature_of);
+std::string find_mismatch(std::span<const Site> one, Rank one_rank, std::span<const Site> other, Rank other_rank,
+                          bool recorded) {
+  // Stages are recorded apart, each with stand-ins for the others, so only the number of calls has to agree.
+  const auto agree = [&](const Site& left, const Site& right) {
+    return recorded || signature_of(left) == signature_of(right);
+  };
+  const auto [mine, theirs] = std::ranges::mismatch(one, other, agree);
   if (mine == one.end() && theirs == other.end()) return {};
   if (mine != one.end() && theirs != other.end()) {
     return fmt::format("mismatched collectives: {} meets {}", describe_call(*mine), describe_call(*theirs));
@@ -64,8 +71,9 @@ void match_collectives(const ProgramSet& program_set, const Communicators& commu
   };
   for (const std::vector<CommunicatorMember>& members : communicators.members) {
     for (const CommunicatorMember& member : members) {
-      std::string fault = find_mismatch(calls_of(members[0]), program_set.programs[members[0].program].rank,
-                                        calls_of(member), program_set.programs[member.program].rank);
+      std::string fault =
+          find_mismatch(calls_of(members[0]), program_set.programs[members[0].program].rank, calls_of(member),
+                        program_set.programs[member.program].rank, program_set.header.recorded);
       if (fault.empty()) continue;
       faults.push_back(std::move(fault));
       break;
@@ -78,17 +86,19 @@ void match_collectives(const ProgramSet& program_set, const Communicators& commu
 std::vector<std::string> check_programs(const ProgramSet& program_set) {
   std::vector<std::string> faults;
   for (const Program& program : program_set.programs) {
-    const std::vector<std::string> own = check_program(program);
+    const std::vector<std::string> own = check_program(program, program_set.header.recorded);
     faults.insert(faults.end(), own.begin(), own.end());
   }
   if (!faults.empty()) return faults;
 
   const Communicators communicators = find_communicators(program_set);
-  for (std::size_t phase = 0; phase < kPhaseCount && faults.empty(); ++phase) {
-    match_collectives(program_set, communicators, static_cast<Phase>(phase), faults);
+  constexpr std::array kTimedPhase{Phase::steady_step};
+  const auto phases = program_set.header.recorded ? std::span<const Phase>(kTimedPhase) : kCheckedPhases;
+  for (const Phase phase : phases) {
+    if (faults.empty()) match_collectives(program_set, communicators, phase, faults);
   }
   if (!faults.empty()) return faults;
-  if (std::string deadlock = find_deadlock(program_set, communicators); !deadlock.empty())
+  if (std::string deadlock = find_deadlock(program_set, communicators, phases); !deadlock.empty())
     faults.push_back(std::move(deadlock));
   return faults;
 }

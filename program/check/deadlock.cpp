@@ -24,11 +24,12 @@ class WaitGraphBuilder {
  public:
   explicit WaitGraphBuilder(const Communicators& communicators) : collectives_(communicators.members.size()) {}
 
-  void add(const Program& program, const std::vector<CommunicatorId>& communicator_of_group) {
+  void add(const Program& program, const std::vector<CommunicatorId>& communicator_of_group,
+           std::span<const Phase> phases) {
     latest_.fill(kOrigin);
     events_.assign(program.event_count, kOrigin);
     std::vector<std::size_t> issued(program.groups.size());
-    for (const Phase phase : kCheckedPhases) {
+    for (const Phase phase : phases) {
       for_each_site(program, phase, [&](const Site& site) {
         if (site.op->kind != OpKind::collective) return add_local(program, *site.op);
         const GroupId group = program.collectives[site.op->subject].group;
@@ -107,10 +108,11 @@ class CycleFinder : public boost::default_dfs_visitor {
 
 }  // namespace
 
-std::string find_deadlock(const ProgramSet& program_set, const Communicators& communicators) {
+std::string find_deadlock(const ProgramSet& program_set, const Communicators& communicators,
+                          std::span<const Phase> phases) {
   WaitGraphBuilder builder(communicators);
   for (std::size_t program = 0; program < program_set.programs.size(); ++program) {
-    builder.add(program_set.programs[program], communicators.of_group[program]);
+    builder.add(program_set.programs[program], communicators.of_group[program], phases);
   }
   const WaitGraph graph = builder.build();
   std::vector<WaitEdge> reached_by(boost::num_vertices(graph));

@@ -26,7 +26,6 @@ std::string find_tier_fault(const Program& program, const Op& op, const Operand&
 }
 
 std::string find_transfer_fault(const Program& program, const Operand& from, const Operand& to) {
-  if (program.buffers[from.buffer].tier == program.buffers[to.buffer].tier) return "a transfer within one tier";
   if (from.dtype == to.dtype && from.elements == to.elements) return {};
   return fmt::format("\"{}\" ({} {}) and \"{}\" ({} {}) differ in size or type", describe_buffer(program, from.buffer),
                      from.elements.scale, name_of(from.dtype), describe_buffer(program, to.buffer), to.elements.scale,
@@ -82,14 +81,22 @@ std::string find_operand_fault(const Program& program, const Op& op) {
     if (fault.empty() && computes) fault = find_tier_fault(program, op, operand);
     if (!fault.empty()) return fault;
   }
-  if (op.kind == OpKind::rename) return find_rename_fault(program, op.subject, op.detail);
+  if (std::string fault = find_operation_fault(program, op); !fault.empty()) return fault;
   if (op.kind == OpKind::transfer) return find_transfer_fault(program, operands[0], operands[1]);
-  if (op.kind != OpKind::collective) return {};
+  if (op.kind != OpKind::collective || operands.size() != 2) return {};
+  return find_message_fault(program, program.collectives[op.subject], operands[0], operands[1]);
+}
 
-  const Collective& collective = program.collectives[op.subject];
-  std::string fault = find_membership_fault(program, collective);
-  if (fault.empty() && operands.size() == 2) fault = find_message_fault(program, collective, operands[0], operands[1]);
-  return fault;
+std::string find_operation_fault(const Program& program, const Op& op) {
+  if (op.kind == OpKind::rename) return find_rename_fault(program, op.subject, op.detail);
+  if (op.kind == OpKind::collective) return find_membership_fault(program, program.collectives[op.subject]);
+  if (op.kind == OpKind::release && program.buffers[op.subject].pool == Pool::external) {
+    return "a buffer outside the allocator is never released";
+  }
+  if (op.kind != OpKind::transfer) return {};
+  const auto operands = program.operands_of(op);
+  const bool crosses = program.buffers[operands[0].buffer].tier != program.buffers[operands[1].buffer].tier;
+  return crosses ? "" : "a transfer within one tier";
 }
 
 std::vector<CountsId> counts_needed(const Program& program, const Op& op) {

@@ -19,6 +19,9 @@ struct Site {
 inline constexpr std::array kCheckedPhases{Phase::load,        Phase::start,       Phase::first_step,
                                            Phase::steady_step, Phase::steady_step, Phase::save};
 
+inline constexpr std::array kRecordedPhases{Phase::load, Phase::start, Phase::first_step, Phase::steady_step,
+                                            Phase::save};
+
 template <class Visitor>
 void for_each_site(const Program& program, Phase phase, Visitor&& visit) {
   for (const Call& call : program.calls(phase)) {

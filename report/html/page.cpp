@@ -22,6 +22,11 @@ std::string_view page_asset(std::string_view name) {
   return found == files.end() ? std::string_view() : found->text;
 }
 
+/// The commands that price a job share a page.
+std::string_view page_script(std::string_view command) {
+  return page_asset(command == "dry-run" ? "simulate" : command);
+}
+
 /// "0-3, 8, ... (512 ranks)"
 std::string rank_ranges(const std::vector<Value>& ids) {
   constexpr std::size_t kMostRanges = 3;
@@ -33,6 +38,18 @@ std::string rank_ranges(const std::vector<Value>& ids) {
     ranges.push_back(to_json(ids[first]) + (last == first ? "" : "–" + to_json(ids[last])));
   }
   return joined(ranges, ", ");
+}
+
+/// `{ranks, loads}`: the highest load of each run of `ranks` neighbours, as few of them as a page can show.
+Value highest_of_runs(const std::vector<Value>& loads) {
+  constexpr std::ptrdiff_t kMostLoads = 512;
+  const std::ptrdiff_t run = std::max<std::ptrdiff_t>(1, ceil_div(std::ssize(loads), kMostLoads));
+  Value highest = Value::list();
+  for (std::ptrdiff_t first = 0; first < std::ssize(loads); first += run) {
+    const auto last = loads.begin() + std::min(first + run, std::ssize(loads));
+    highest.push_back(*std::ranges::max_element(loads.begin() + first, last, {}, &Value::as_real));
+  }
+  return Value::object({{"ranks", run}, {"loads", std::move(highest)}});
 }
 
 /// The document without what grows with the number of GPUs: `ids` become text, and of the results in a list,
@@ -55,7 +72,9 @@ Value page_value(const Value& value, bool in_list) {
       object[key].erase("deepspeed");
     } else if (key == "ids") {
       object[key] = rank_ranges(items);
-    } else if (key == "ranks" && in_list) {
+    } else if (key == "expert_load") {
+      if (!in_list) object[key] = highest_of_runs(items);
+    } else if (key == "ranks" && in_list && member.is_list()) {
       const std::ptrdiff_t kept = value.find("fits") != nullptr ? 0 : std::min(kMostListedRanks, std::ssize(items));
       object[key] = Value::list({items.begin(), items.begin() + kept});
     } else {
@@ -73,7 +92,7 @@ std::string with_replaced(std::string_view text, char character, std::string_vie
 
 }  // namespace
 
-bool has_page(std::string_view command) { return !page_asset(command).empty(); }
+bool has_page(std::string_view command) { return !page_script(command).empty(); }
 
 std::string render_page(std::string_view command, const Value& document, const Value& extras, std::string_view text) {
   Value data = page_value(document, false);
@@ -97,14 +116,14 @@ std::string render_page(std::string_view command, const Value& document, const V
 <script type="application/json" id="data">{}</script>
 <script>
 "use strict";
-{}{}{}{}{}
+{}{}{}{}{}{}
 show(JSON.parse(document.getElementById("data").textContent));
 </script>
 </body>
 </html>
 )",
                      command, page_asset("style"), plain, json, page_asset("kit"), page_asset("charts"),
-                     page_asset("timeline"), page_asset("prediction"), page_asset(command));
+                     page_asset("timeline"), page_asset("schedule"), page_asset("prediction"), page_script(command));
 }
 
 }  // namespace rankcast

@@ -60,15 +60,17 @@ std::vector<Bar> exposed_bars(const Timeline& timeline) {
   return exposed;
 }
 
-std::vector<Lane> lanes_of(const Prediction& prediction, bool pipelined) {
+std::vector<Lane> lanes_of(const Prediction& prediction) {
   const RankPrediction& worst = prediction.ranks[prediction.worst_rank];
   std::vector<Lane> lanes;
-  for (std::size_t index = 0; index < kStreamCount; ++index) {
+  for (std::size_t index = 0; index < kNamedStreamCount + worst.timeline.streams.size(); ++index) {
     const auto stream = static_cast<Stream>(index);
-    lanes.push_back({std::string(name_of(stream)),
+    lanes.push_back({std::string(worst.timeline.stream_name(stream)),
                      bars_where(worst.timeline, [&](const Span& span) { return span.stream == stream; })});
   }
   lanes.push_back({"exposed", exposed_bars(worst.timeline), true});
+  // Stages that a schedule does not show, as those of a recording.
+  const bool pipelined = prediction.schedule.empty() && worst.waits.bubble > 0;
   const std::size_t stride = (prediction.ranks.size() + kMostOtherRanks - 1) / kMostOtherRanks;
   for (std::size_t index = 0; pipelined && index < prediction.ranks.size(); index += stride) {
     const RankPrediction& rank = prediction.ranks[index];
@@ -132,11 +134,34 @@ Value memory_rows(const std::vector<MemorySample>& samples, Nanoseconds step_tim
   return rows;
 }
 
+/// For each rank, rows of [start, length, kind, stage, micro-batch, paired]. A long schedule loses the middle of its
+/// steady phase, which only repeats.
+Value schedule_rows(const std::vector<RankSchedule>& schedule) {
+  constexpr std::size_t kMostPasses = 6'000, kMostStages = 32;
+  const std::size_t stride = (schedule.size() + kMostStages - 1) / kMostStages;
+  Value ranks = Value::list();
+  for (std::size_t index = 0; index < schedule.size(); index += stride) {
+    const std::vector<PassSpan>& passes = schedule[index].passes;
+    const std::size_t at_each_end = kMostPasses * stride / schedule.size() / 2;
+    Value rows = Value::list();
+    for (std::size_t place = 0; place < passes.size(); ++place) {
+      if (place >= at_each_end && place + at_each_end < passes.size()) continue;
+      const PassSpan& pass = passes[place];
+      rows.push_back(Value::list({pass.start, pass.end - pass.start, static_cast<int>(pass.kind), pass.stage,
+                                  pass.micro_batch, pass.paired ? 1 : 0}));
+    }
+    const std::size_t left_out = passes.size() - rows.items().size();
+    ranks.push_back(
+        Value::object({{"rank", schedule[index].rank}, {"passes", std::move(rows)}, {"left_out", left_out}}));
+  }
+  return ranks;
+}
+
 }  // namespace
 
-Value timeline_data(const Prediction& prediction, bool pipelined) {
+Value timeline_data(const Prediction& prediction) {
   constexpr std::size_t kLongestName = 100;
-  std::vector<Lane> lanes = lanes_of(prediction, pipelined);
+  std::vector<Lane> lanes = lanes_of(prediction);
   thin_lanes(lanes);
 
   Value names = Value::list();
@@ -156,6 +181,7 @@ Value timeline_data(const Prediction& prediction, bool pipelined) {
   const Timeline& timeline = prediction.ranks[prediction.worst_rank].timeline;
   return Value::object({{"lanes", std::move(lane_values)},
                         {"names", std::move(names)},
+                        {"schedule", schedule_rows(prediction.schedule)},
                         {"memory", memory_rows(timeline.memory, prediction.step_time)}});
 }
 

@@ -5,8 +5,8 @@
 
 namespace rankcast {
 
-/// What assets/timeline.js draws: the worst rank's streams and memory and, for a pipeline, the compute streams of other
-/// ranks. Neighbouring operations are merged until the size no longer depends on the job's.
-Value timeline_data(const Prediction& prediction, bool pipelined);
+/// What assets/timeline.js and assets/schedule.js draw: the worst rank's streams and memory, and a pipeline's passes.
+/// Neighbouring operations are merged until the size no longer depends on the job's.
+Value timeline_data(const Prediction& prediction);
 
 }  // namespace rankcast

@@ -1,5 +1,6 @@
 #include "report/json/advice_json.hpp"
 
+#include "base/value_or_null.hpp"
 #include "search/changes.hpp"
 
 namespace rankcast {
@@ -13,13 +14,12 @@ Value to_value(const std::vector<search::Tip>& tips) {
   Value list = Value::list();
   for (const search::Tip& tip : tips) {
     const Simulation simulation = simulation_of(tip.trial.resolved, tip.trial.prediction);
-    const Verdict verdict = simulation.uncertainty.verdict;
     list.push_back(Value::object({{"changes", tip.changes},
                                   {"flags", search::as_flags(tip.changes)},
                                   {"note", tip.note},
                                   {"where", where_to_set(tip)},
-                                  {"fits", verdict == Verdict::unknown ? Value() : Value(simulation.fits())},
-                                  {"verdict", name_of(verdict)},
+                                  {"fits", value_or_null(simulation.known_to_fit())},
+                                  {"verdict", name_of(simulation.uncertainty.verdict)},
                                   {"needed_device_bytes", needed_device_bytes(simulation.prediction)},
                                   {"peak_host_bytes", simulation.overall_peak().host},
                                   {"step_time_s", simulation.step_seconds()},

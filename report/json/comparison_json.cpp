@@ -1,6 +1,7 @@
 #include "report/json/comparison_json.hpp"
 
 #include "base/version.hpp"
+#include "report/json/simulation_json.hpp"
 #include "search/changes.hpp"
 #include "simulator/fullness.hpp"
 

@@ -6,6 +6,7 @@
 #include "base/version.hpp"
 #include "report/json/advice_json.hpp"
 #include "report/json/comparison_json.hpp"
+#include "report/json/simulation_json.hpp"
 #include "search/changes.hpp"
 
 namespace rankcast {

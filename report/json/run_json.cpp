@@ -2,11 +2,11 @@
 
 #include <string>
 
-#include "api/planning/usage.hpp"
 #include "base/statistics.hpp"
 #include "base/value_or_null.hpp"
 #include "base/version.hpp"
 #include "model/scenario_keys.hpp"
+#include "report/json/simulation_json.hpp"
 
 namespace rankcast {
 namespace {

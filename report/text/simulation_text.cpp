@@ -9,8 +9,6 @@
 #include <fmt/core.h>
 
 #include "machine/machine.hpp"
-#include "model/scenario_names.hpp"
-#include "model/specs/sharding.hpp"
 #include "report/text/format.hpp"
 #include "report/text/table.hpp"
 #include "simulator/fullness.hpp"
@@ -61,14 +59,14 @@ std::string failed_request(const OutOfMemory& failure) {
 }
 
 /// The fullest store first. On the GPU that is without the allocator's cache, which grows into whatever is free.
-std::string needs(const Simulation& simulation) {
-  const Machine& machine = *simulation.scenario().machine;
+std::string needs(const PricedJob& priced) {
+  const Machine& machine = *priced.machine;
   const auto of = [](Bytes used, Bytes capacity) {
     return fmt::format("{} of {} GiB", format_gib(used), format_gib(capacity));
   };
-  const std::string gpu = of(needed_device_bytes(simulation.prediction), machine.device.memory_bytes());
-  const PhaseMemory peak = simulation.overall_peak();
-  switch (fullness_of(machine, simulation.prediction).tightest()) {
+  const std::string gpu = of(needed_device_bytes(priced.prediction), machine.device.memory_bytes());
+  const PhaseMemory peak = priced.overall_peak();
+  switch (fullness_of(machine, priced.prediction).tightest()) {
     case Store::device:
       return gpu + " needed on the fullest GPU";
     case Store::nvme:
@@ -80,17 +78,17 @@ std::string needs(const Simulation& simulation) {
   }
 }
 
-std::string verdict_lines(const Simulation& simulation, const Style& style) {
-  const std::optional<OutOfMemory>& failure = simulation.prediction.failure;
+std::string verdict_lines(const PricedJob& priced, const Style& style) {
+  const std::optional<OutOfMemory>& failure = priced.prediction.failure;
   const std::string outcome =
       failure ? failure_place(*failure) + "."
-              : fmt::format("{}, {} a step", needs(simulation), format_time(simulation.prediction.step_time));
+              : fmt::format("{}, {} a step", needs(priced), format_time(priced.prediction.step_time));
   const auto lines = [&](const std::string& verdict, const std::string& first, const std::string& second) {
     const std::string indent(without_colour(verdict).size() + 2, ' ');
     return wrap(verdict + "  ", first, style.width) + (second.empty() ? "" : wrap(indent, second, style.width));
   };
   const std::string request = failure ? failed_request(*failure) : "";
-  switch (simulation.uncertainty.verdict) {
+  switch (priced.uncertainty.verdict) {
     case Verdict::fits:
       return lines(style.good("FITS"), outcome, "");
     case Verdict::marginal:
@@ -102,18 +100,20 @@ std::string verdict_lines(const Simulation& simulation, const Style& style) {
       break;
   }
   std::vector<std::string> settings;
-  for (const Unmodelled& setting : undecided_by(simulation.scenario(), simulation.prediction))
-    settings.push_back(printable(setting.setting));
+  for (const Unmodelled& setting : priced.undecided) settings.push_back(printable(setting.setting));
   return lines(style.caution("NO VERDICT"),
                fmt::format("{} {} not modelled.", joined(settings, "; "), settings.size() == 1 ? "is" : "are"),
                "All figures are those of the nearest job: " + outcome);
 }
 
-/// " (2 nodes of 8, 3,200 Gbit/s each)", or nothing for one node.
-std::string nodes_remark(const Scenario& scenario) {
-  if (scenario.nodes() == 1) return "";
-  return fmt::format(" ({} nodes of {}, {} Gbit/s each)", format_count(scenario.nodes()), scenario.gpus_per_node,
-                     format_count(std::llround(scenario.machine->network.node_gbps)));
+std::string job_line(const std::string& name, const std::string& settings, const Machine& machine, Count gpus) {
+  std::string line = fmt::format("{} on {} of {}", name.empty() ? "a program" : printable(name),
+                                 plural(gpus, machine.device.is_cpu ? "rank" : "GPU"), printable(machine.name));
+  if (const Count nodes = ceil_div(gpus, machine.gpus_per_node); nodes > 1) {
+    line += fmt::format(" ({} nodes of {}, {} Gbit/s each)", format_count(nodes), machine.gpus_per_node,
+                        format_count(std::llround(machine.network.node_gbps)));
+  }
+  return settings.empty() ? line : fmt::format("{}: {}", line, printable(settings));
 }
 
 /// Two tables with the rows of each side by side, or one under the other on a narrow screen.
@@ -126,6 +126,16 @@ std::string side_by_side(const Table& left, const Table& right, const Style& sty
     both.rows[row].insert(both.rows[row].end(), right.rows[row].begin(), right.rows[row].end());
   }
   return width_of(both) + 2 <= style.width ? render(both, style) : render(left, style) + render(right, style);
+}
+
+Table totals_table(const char* heading, const std::vector<TensorTotal>& totals) {
+  constexpr std::size_t kMostRows = 5;
+  Table table{.columns = {{"GiB", Align::right}, {heading}}};
+  for (const TensorTotal& total : totals) {
+    if (table.rows.size() == kMostRows) break;
+    table.rows.push_back({format_gib(total.bytes), printable(total.name)});
+  }
+  return table;
 }
 
 std::string peak_lines(const RankPrediction& rank, const Style& style) {
@@ -146,25 +156,46 @@ std::string peak_lines(const RankPrediction& rank, const Style& style) {
   Table tensors{.columns = {{"GiB", Align::right}, {"largest tensors"}}};
   for (const LiveTensor& tensor : peak.largest) {
     if (tensors.rows.size() == std::max<std::size_t>(3, categories.rows.size())) break;
-    tensors.rows.push_back({format_gib(tensor.bytes), printable(tensor.name)});
+    tensors.rows.push_back(
+        {format_gib(tensor.bytes),
+         printable(tensor.name) + (tensor.source.empty() ? "" : style.dim(" " + printable(tensor.source)))});
   }
   return wrap(style.bold("Peak") + "  ",
               fmt::format("{} of tensors on rank {}, in the {}, at {}", format_bytes(total), rank.simulated_rank,
                           moment_name(peak.section), printable(peak.operation)),
               style.width) +
-         side_by_side(categories, tensors, style);
+         side_by_side(categories, tensors, style) +
+         (peak.by_source.empty() ? ""
+                                 : side_by_side(totals_table("by module", peak.by_module),
+                                                totals_table("by source line", peak.by_source), style));
 }
 
-std::string phase_lines(const Simulation& simulation, const Style& style) {
+std::string state_lines(const PricedJob& priced, const Style& style) {
+  const PeakSnapshot& peak = priced.worst_rank().peak;
+  if (priced.job.ep == 1 || peak.expert_state == 0) return "";
+  const auto part = [](Bytes bytes, Count ranks) {
+    const std::string shared =
+        ranks == 1 ? " (on this rank alone)" : fmt::format(" (shared by {})", plural(ranks, "rank"));
+    return format_bytes(bytes) + (ranks == 0 ? "" : shared);
+  };
+  return wrap("  ",
+              fmt::format("Weights, gradients and optimizer state: experts {}, dense {}.",
+                          part(peak.expert_state, priced.job.expert_replicas),
+                          part(peak.dense_state, priced.job.dense_replicas)),
+              style.width);
+}
+
+std::string phase_lines(const PricedJob& priced, const Style& style) {
   struct Level {
     const char* name;
     Bytes PhaseMemory::* bytes;
     std::optional<Bytes> capacity;
   };
-  const Machine& machine = *simulation.scenario().machine;
-  const std::array<Level, 6> levels{{{"GPU, allocated", &PhaseMemory::allocated},
+  const Machine& machine = *priced.machine;
+  const std::array<Level, 7> levels{{{"GPU, allocated", &PhaseMemory::allocated},
                                      {"GPU, reserved", &PhaseMemory::reserved},
                                      {"GPU, as in nvidia-smi", &PhaseMemory::device, machine.device.memory_bytes()},
+                                     {"  of which libraries' buffers", &PhaseMemory::external},
                                      {"host RAM of a node", &PhaseMemory::host, machine.host.memory_bytes()},
                                      {"  of which pinned", &PhaseMemory::pinned},
                                      {"NVMe of a node", &PhaseMemory::nvme, machine.nvme.capacity_bytes()}}};
@@ -173,10 +204,10 @@ std::string phase_lines(const Simulation& simulation, const Style& style) {
     table.columns.push_back({heading, Align::right});
   }
   for (const Level& level : levels) {
-    if (simulation.overall_peak().*level.bytes < kMiB && level.bytes != &PhaseMemory::device) continue;
+    if (priced.overall_peak().*level.bytes < kMiB && level.bytes != &PhaseMemory::device) continue;
     std::vector<std::string>& cells = table.rows.emplace_back(1, fmt::format("  {}", level.name));
     for (std::size_t phase = 0; phase < kPhaseCount; ++phase) {
-      const Bytes bytes = simulation.peak(static_cast<Phase>(phase)).*level.bytes;
+      const Bytes bytes = priced.peak(static_cast<Phase>(phase)).*level.bytes;
       cells.push_back(level.capacity && bytes > *level.capacity ? style.bad(format_gib(bytes)) : format_gib(bytes));
     }
     if (level.capacity) cells.push_back(format_gib(*level.capacity));
@@ -185,75 +216,102 @@ std::string phase_lines(const Simulation& simulation, const Style& style) {
 }
 
 /// What the table of phases leaves out, where there is something to say.
-std::string memory_remarks(const Simulation& simulation) {
+std::string memory_remarks(const PricedJob& priced) {
   std::string text;
   const auto [lightest, heaviest] = std::ranges::minmax_element(
-      simulation.prediction.ranks, {}, [](const RankPrediction& rank) { return rank.usage.tensor_bytes.peak; });
+      priced.prediction.ranks, {}, [](const RankPrediction& rank) { return rank.usage.tensor_bytes.peak; });
   const Bytes least = lightest->usage.tensor_bytes.peak;
   const Bytes most = heaviest->usage.tensor_bytes.peak;
   if (most - least > most / 100) {
     text += fmt::format("  Ranks differ: tensors peak at {} GiB on rank {} and at {} on rank {}.\n", format_gib(least),
                         lightest->simulated_rank, format_gib(most), heaviest->simulated_rank);
   }
-  if (simulation.prediction.node.nvme_written_in_step > 0) {
-    text += fmt::format("  A node writes {} a day to NVMe.\n", format_si(simulation.nvme_bytes_written_per_day(), "B"));
+  if (priced.prediction.node.nvme_written_in_step > 0) {
+    text += fmt::format("  A node writes {} a day to NVMe.\n", format_si(priced.nvme_bytes_written_per_day(), "B"));
   }
   return text;
 }
 
-std::string time_lines(const Simulation& simulation, const Style& style) {
-  const RankPrediction& rank = simulation.worst_rank();
-  const Nanoseconds step = simulation.prediction.step_time;
-  const double spread = 1 + simulation.uncertainty.time_error;
+Table time_table(const RankPrediction& rank, Nanoseconds step, const Style& style) {
   Table table{.columns = {{}, {"", Align::right}, {"", Align::right}, {}}};
-  for (const auto& [name, time] :
-       {std::pair("compute", rank.time.compute), std::pair("exposed communication", rank.time.exposed_communication),
-        std::pair("exposed offload", rank.time.exposed_offload), std::pair("idle", rank.time.idle)}) {
-    if (time == 0) continue;
+  const auto add = [&](std::string name, Nanoseconds time) {
     const double share = static_cast<double>(time) / static_cast<double>(step);
-    table.rows.push_back({name, format_time(time), format_percent(share), style.dim(text_bar(share, kShareBarWidth))});
+    const bool is_part = name.starts_with(' ');
+    if (time == 0 || (is_part && share < 0.0005)) return;
+    table.rows.push_back({std::move(name), format_time(time), format_percent(share),
+                          is_part ? "" : style.dim(text_bar(share, kShareBarWidth))});
+  };
+  const auto exposed = [&](Axis axis) { return rank.waits.exposed[static_cast<std::size_t>(axis)]; };
+  add("compute", rank.time.compute);
+  add("exposed communication", rank.time.exposed_communication);
+  if (exposed(Axis::dp) + exposed(Axis::other) < rank.time.exposed_communication) {
+    for (const auto& [axis, name] : names_of(Axis{})) add(fmt::format("  {}", name), exposed(axis));
   }
-  return fmt::format("{}  {} ({} to {}){}, {} tokens/s a GPU, MFU {}\n", style.bold("Step"), format_time(step),
-                     format_time(std::llround(static_cast<double>(step) / spread)),
-                     format_time(std::llround(static_cast<double>(step) * spread)),
-                     simulation.fits() ? "" : " if it fitted",
-                     format_count(std::llround(simulation.tokens_per_s_per_gpu())), format_percent(simulation.mfu())) +
-         render(table, style) +
-         fmt::format("  forward {}, backward {}, optimizer {}\n", format_time(rank.section_time[0]),
-                     format_time(rank.section_time[1]), format_time(rank.section_time[2]));
+  add("exposed offload", rank.time.exposed_offload);
+  add("idle", rank.time.idle);
+  add("  pipeline bubble", rank.waits.bubble);
+  return table;
+}
+
+std::string time_lines(const PricedJob& priced, const Style& style) {
+  const RankPrediction& rank = priced.worst_rank();
+  const Nanoseconds step = priced.prediction.step_time;
+  const double spread = 1 + priced.uncertainty.time_error;
+  std::string text = fmt::format("{}  {} ({} to {}){}", style.bold("Step"), format_time(step),
+                                 format_seconds(priced.step_seconds() / spread),
+                                 format_seconds(priced.step_seconds() * spread), priced.fits() ? "" : " if it fitted");
+  if (priced.job.tokens_per_step > 0)
+    text += fmt::format(", {} tokens/s a GPU", format_count(std::llround(priced.tokens_per_s_per_gpu())));
+  if (priced.mfu() > 0) text += fmt::format(", MFU {}", format_percent(priced.mfu()));
+  text += "\n" + render(time_table(rank, step, style), style) +
+          fmt::format("  forward {}, backward {}, optimizer {}\n", format_time(rank.section_time[0]),
+                      format_time(rank.section_time[1]), format_time(rank.section_time[2]));
+  if (!priced.recorded) return text;
+  return text + fmt::format("  {} of kernel time is in operators that are priced by their bytes alone.\n",
+                            format_percent(rank.priced_by_bytes));
+}
+
+std::string format_in(ComparedFigure::Unit unit, double figure) {
+  if (unit == ComparedFigure::Unit::seconds) return format_seconds(figure);
+  return unit == ComparedFigure::Unit::bytes ? format_bytes(std::llround(figure)) : format_count(std::llround(figure));
 }
 
 }  // namespace
 
 std::string describe_job(const Scenario& scenario) {
-  std::vector<std::string> parts{sharding_name(scenario)};
-  for (const auto& [name, size] :
-       {std::pair("tp", scenario.tp), std::pair("pp", scenario.pp), std::pair("vpp", scenario.vpp),
-        std::pair("cp", scenario.cp), std::pair("ep", scenario.ep)}) {
-    if (size > 1) parts.push_back(fmt::format("{} {}", name, size));
-  }
-  for (const auto& [name, tier] :
-       {std::pair("optimizer", scenario.offload_optimizer), std::pair("parameters", scenario.offload_param)}) {
-    if (tier != Offload::none) parts.push_back(fmt::format("{} on {}", name, tier == Offload::cpu ? "CPU" : "NVMe"));
-  }
-  if (scenario.lora_rank > 0) parts.push_back(fmt::format("LoRA rank {}", scenario.lora_rank));
-  if (scenario.objective == Objective::dpo) parts.emplace_back("DPO");
-  if (scenario.recompute != Recompute::none) {
-    parts.push_back(fmt::format("{} recomputation", name_of(scenario.recompute)));
-  }
-  parts.emplace_back(name_of(scenario.precision));
-  parts.push_back(fmt::format("{} x {} tokens", scenario.micro_batch, format_count(scenario.seq_len)));
-  if (scenario.grad_accum > 1) parts.push_back(fmt::format("accumulation {}", scenario.grad_accum));
-  return fmt::format("{} on {} of {}{}: {}", printable(scenario.model->name),
-                     plural(scenario.gpus, scenario.machine->device.is_cpu ? "rank" : "GPU"),
-                     printable(scenario.machine->name), nodes_remark(scenario), joined(parts, ", "));
+  return job_line(scenario.model->name, describe_settings(scenario), *scenario.machine, scenario.gpus);
 }
 
-std::string render_simulation(const Simulation& simulation, const Style& style) {
-  return joined({verdict_lines(simulation, style) + wrap("", describe_job(simulation.scenario()), style.width),
-                 peak_lines(simulation.worst_rank(), style),
-                 phase_lines(simulation, style) + memory_remarks(simulation), time_lines(simulation, style)},
+std::string describe_job(const PricedJob& priced) {
+  return job_line(priced.job.name, priced.job.settings, *priced.machine, priced.gpus);
+}
+
+std::string render_simulation(const PricedJob& priced, const Style& style) {
+  return joined({verdict_lines(priced, style) + wrap("", describe_job(priced), style.width),
+                 peak_lines(priced.worst_rank(), style) + state_lines(priced, style),
+                 phase_lines(priced, style) + memory_remarks(priced), time_lines(priced, style)},
                 "\n");
+}
+
+std::string render_difference(const JobDifference& difference, const Style& style) {
+  Table table{.columns = {{style.bold("Script and scenario")},
+                          {"recorded", Align::right},
+                          {"lowered", Align::right},
+                          {"difference", Align::right}}};
+  for (const auto& [heading, figures] :
+       {std::pair("", &difference.totals), std::pair("at the peak, by category", &difference.categories),
+        std::pair("at the peak, by module", &difference.modules), std::pair("time", &difference.time),
+        std::pair("collectives", &difference.collectives)}) {
+    if (figures != &difference.totals && !figures->empty())
+      table.rows.push_back({style.dim(fmt::format("  {}", heading))});
+    for (const ComparedFigure& figure : *figures) {
+      const double gap = figure.recorded - figure.lowered;
+      table.rows.push_back({(figures == &difference.totals ? "  " : "    ") + printable(figure.name),
+                            format_in(figure.unit, figure.recorded), format_in(figure.unit, figure.lowered),
+                            (gap < 0 ? "-" : "+") + format_in(figure.unit, std::abs(gap))});
+    }
+  }
+  return "\n" + render(table, style, 0);
 }
 
 }  // namespace rankcast

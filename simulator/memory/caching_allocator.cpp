@@ -1,6 +1,7 @@
 #include "simulator/memory/caching_allocator.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "program/streams.hpp"
 
@@ -32,9 +33,10 @@ Bytes CachingAllocator::segment_size(Bytes bytes) {
   return size < kSmallestOwnSegment ? kLargeSegment : round_up(size, kSegmentGrain);
 }
 
-CachingAllocator::Handle CachingAllocator::allocate(Bytes bytes, Stream stream) {
+CachingAllocator::Handle CachingAllocator::allocate(Bytes bytes, Stream stream, Pool kind) {
   const Bytes size = round_up(bytes, kBlockGrain);
-  const auto pool = static_cast<std::uint8_t>(2 * index_of(stream) + (size > kLargestSmallRequest ? 1 : 0));
+  const auto pool = static_cast<std::uint8_t>((kind == Pool::graph ? kFirstGraphPool : 0) + 2 * index_of(stream) +
+                                              (size > kLargestSmallRequest ? 1 : 0));
   while (pools_.size() <= pool)
     pools_.push_back({FreeList(pools_.size() % 2 == 0 ? kBlockGrain : kLargestSmallRequest)});
   Handle block = take_best_fit(size, pool);
@@ -51,7 +53,7 @@ CachingAllocator::Handle CachingAllocator::allocate(Bytes bytes, Stream stream) 
 void CachingAllocator::free(Handle block) { settle(block, State::free); }
 
 void CachingAllocator::flush() {
-  for (const BlockPool& pool : pools_) {
+  for (const BlockPool& pool : std::span(pools_).first(std::min(pools_.size(), kFirstGraphPool))) {
     for (const auto& [size, address, block] : pool.free.entries()) {
       if (expandable_) {
         unmap_pages(block);

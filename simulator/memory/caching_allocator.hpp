@@ -29,19 +29,22 @@ class CachingAllocator {
   explicit CachingAllocator(AllocatorMode mode, Bytes limit = kUnlimited);
 
   /// kNone where it would have to reserve more than its limit. `bytes` is above 0.
-  Handle allocate(Bytes bytes, Stream stream);
+  Handle allocate(Bytes bytes, Stream stream, Pool kind = Pool::cached);
   void free(Handle block);
-  /// Gives back to the driver all that it can.
+  /// Gives back to the driver all that it can, which is nothing of the CUDA graphs' pools.
   void flush();
 
   [[nodiscard]] Bytes size_of(Handle block) const { return blocks_[block].size; }
   [[nodiscard]] Bytes address_of(Handle block) const { return blocks_[block].address; }
+  [[nodiscard]] bool is_for_graphs(Handle block) const { return blocks_[block].pool >= kFirstGraphPool; }
   [[nodiscard]] Bytes reserved() const { return reserved_; }
   [[nodiscard]] Count driver_calls() const { return driver_calls_; }
   /// What a miss asks of the driver, which is the size that PyTorch's out-of-memory message names.
   static Bytes segment_size(Bytes bytes);
 
  private:
+  static constexpr std::size_t kFirstGraphPool = 2 * kStreamCount;
+
   enum class State : std::uint8_t { used, free, unmapped };
   struct Block {
     Bytes address = 0, size = 0;
@@ -77,7 +80,7 @@ class CachingAllocator {
   Count driver_calls_ = 0;
   std::vector<Block> blocks_;
   std::vector<Handle> spare_;
-  std::vector<BlockPool> pools_;  // each stream's small pool, then its large one
+  std::vector<BlockPool> pools_;  // each stream's small pool, then its large one; then the same for graphs
 };
 
 }  // namespace rankcast

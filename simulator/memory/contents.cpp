@@ -1,8 +1,11 @@
 #include "simulator/memory/contents.hpp"
 
 #include <algorithm>
+#include <map>
+#include <string>
 #include <utility>
 
+#include "base/text.hpp"
 #include "program/instances.hpp"
 #include "simulator/extent_binding.hpp"
 
@@ -50,7 +53,7 @@ class StepReplay {
   bool apply(const Op& op, std::int32_t slot, const ExtentBinding& extents) {
     if (op.kind != OpKind::allocate && op.kind != OpKind::release && op.kind != OpKind::rename) return false;
     const Buffer& buffer = program_.buffers[op.subject];
-    if (buffer.tier != Tier::device || (buffer.rank_zero_only && !step_.rules.is_rank_zero)) return false;
+    if (buffer.tier != Tier::device || !step_.rules.counts(buffer)) return false;
     const Bytes before = resize(op.subject, slot, op.kind == OpKind::allocate ? extents(buffer.bytes) : 0);
     if (op.kind == OpKind::rename) resize(op.detail, slot, before);
     return true;
@@ -94,14 +97,47 @@ std::vector<LiveTensor> largest_tensors(const Program& program, const StepReplay
   std::ranges::partial_sort(live, live.begin() + static_cast<std::ptrdiff_t>(listed));
   std::vector<LiveTensor> largest;
   for (const auto& [negated, buffer] : std::span(live).first(listed)) {
-    largest.push_back({describe_buffer(program, buffer), program.buffers[buffer].category, -negated});
+    largest.push_back({describe_buffer(program, buffer), program.buffers[buffer].category, -negated,
+                       std::string(program.text(program.buffers[buffer].source))});
   }
   return largest;
 }
 
+constexpr bool is_state(Category category) {
+  using enum Category;
+  return category == weights || category == master_weights || category == optimizer_state || category == gradients;
+}
+
+/// "model.layers.*.mlp"
+std::string path_without_numbers(const Program& program, ModuleId module) {
+  std::string path;
+  for (const std::string& part : split(module == kNone ? "" : path_of(*program.modules, module), '.')) {
+    const bool is_number = !part.empty() && part.find_first_not_of("0123456789") == std::string::npos;
+    path += (path.empty() ? "" : ".") + (is_number ? "*" : part);
+  }
+  return path;
+}
+
+/// Tensors whose name is empty are left out.
+template <class Naming>
+std::vector<TensorTotal> totals_by(const Program& program, const StepReplay& replay, Naming&& name_for) {
+  std::map<std::string, TensorTotal> by_name;
+  replay.for_each_tensor([&](BufferId buffer, Bytes bytes) {
+    TensorTotal& total = by_name[std::string(name_for(program.buffers[buffer]))];
+    ++total.tensors;
+    total.bytes += bytes;
+  });
+  std::vector<TensorTotal> totals;
+  for (const auto& [name, total] : by_name) {
+    if (!name.empty()) totals.push_back({name, total.tensors, total.bytes});
+  }
+  std::ranges::stable_sort(totals, std::greater(), &TensorTotal::bytes);
+  return totals;
+}
+
 }  // namespace
 
-PeakSnapshot snapshot_peak(const WalkedStep& step) {
+PeakSnapshot snapshot_peak(const WalkedStep& step, bool by_module) {
   PeakSnapshot snapshot{.operation = "the start of the step"};
   StepReplay replay(step);
   const Bytes peak = step.memory.tensor_bytes.peak;
@@ -119,6 +155,16 @@ PeakSnapshot snapshot_peak(const WalkedStep& step) {
   }
   snapshot.by_category = replay.by_category();
   snapshot.largest = largest_tensors(step.program, replay);
+  const Program& program = step.program;
+  replay.for_each_tensor([&](BufferId id, Bytes bytes) {
+    const Buffer& buffer = program.buffers[id];
+    if (is_state(buffer.category)) (buffer.expert ? snapshot.expert_state : snapshot.dense_state) += bytes;
+  });
+  if (by_module) {
+    snapshot.by_module =
+        totals_by(program, replay, [&](const Buffer& buffer) { return path_without_numbers(program, buffer.module); });
+    snapshot.by_source = totals_by(program, replay, [&](const Buffer& buffer) { return program.text(buffer.source); });
+  }
   return snapshot;
 }
 

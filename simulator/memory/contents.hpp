@@ -16,7 +16,7 @@ struct WalkedStep {
   const RecordedCounts& record;
 };
 
-PeakSnapshot snapshot_peak(const WalkedStep& step);
+PeakSnapshot snapshot_peak(const WalkedStep& step, bool by_module);
 
 /// At most about `most` samples; each is the fullest moment of its share of the step.
 std::vector<MemorySample> sample_memory(const WalkedStep& step, std::span<const HostMark> marks, std::size_t most);

@@ -8,28 +8,39 @@ namespace {
 
 using PhaseBytes = std::array<Bytes, kPhaseCount>;
 
-/// The context, and the buffers of the communicators that have been used by the end of each phase.
-PhaseBytes bytes_outside_allocator(const Program& program, const CostModel& costs) {
+struct OutsideAllocator {
+  PhaseBytes all{}, external{};
+};
+
+/// The context, and the buffers of the communicators and libraries that have been used by the end of each phase.
+OutsideAllocator bytes_outside_allocator(const Program& program, const CostModel& costs) {
   enum class Use : std::uint8_t { none, ring, pairwise };
   std::vector<Use> uses(program.groups.size(), Use::none);
   std::vector<bool> scanned(program.blocks.size());
+  const bool has_external =
+      costs.runtime() == Runtime::torch && std::ranges::count(program.buffers, Pool::external, &Buffer::pool) > 0;
+  Bytes external = 0;
   const auto scan = [&](const Op& op) {
+    if (has_external && op.kind == OpKind::allocate && program.buffers[op.subject].pool == Pool::external) {
+      external += program.expected(program.buffers[op.subject].bytes);
+    }
     if (op.kind != OpKind::collective) return;
     const Collective& collective = program.collectives[op.subject];
     if (collective.transport != Transport::nccl) return;
     const bool pairwise = collective.kind == CollectiveKind::all_to_all || collective.kind >= CollectiveKind::send;
     uses[collective.group] = std::max(uses[collective.group], pairwise ? Use::pairwise : Use::ring);
   };
-  PhaseBytes outside{};
+  OutsideAllocator outside;
   for (std::size_t phase = 0; phase < kPhaseCount; ++phase) {
     for (const Call& call : program.phases[phase]) {
       if (!scanned[call.block]) std::ranges::for_each(program.blocks[call.block].ops, scan);
       scanned[call.block] = true;
     }
-    outside[phase] = costs.machine().device.context_bytes();
+    outside.external[phase] = external;
+    outside.all[phase] = external + costs.machine().device.context_bytes();
     for (std::size_t group = 0; group < uses.size(); ++group) {
       if (uses[group] == Use::none) continue;
-      outside[phase] += costs.communicator_bytes(program.groups[group], uses[group] == Use::pairwise);
+      outside.all[phase] += costs.communicator_bytes(program.groups[group], uses[group] == Use::pairwise);
     }
   }
   return outside;
@@ -53,8 +64,10 @@ class JobMemoryFinder {
         inputs_(inputs),
         rules_{.caches = program_set.header.runtime == Runtime::torch,
                .mode = program_set.header.allocator,
-               .blas_workspace = static_cast<Bytes>(machine_.device.blas_workspace_mib * kMiB),
-               .is_rank_zero = false},
+               .blas_workspace =
+                   program_set.header.recorded ? 0 : static_cast<Bytes>(machine_.device.blas_workspace_mib * kMiB),
+               .is_rank_zero = false,
+               .repeats_step = !program_set.header.recorded},
         process_bytes_(static_cast<Bytes>(runtime.process_host_mib * kMiB)) {}
 
   JobMemory find() {
@@ -108,7 +121,7 @@ class JobMemoryFinder {
 
   void fill_device(MemoryClass& members) {
     const Program& program = program_set_.programs[members.program];
-    const PhaseBytes outside = bytes_outside_allocator(program, costs_);
+    const auto [outside, external] = bytes_outside_allocator(program, costs_);
     const Bytes capacity = machine_.device.memory_bytes();
     members.memory = walk(members, {.reserved = capacity - outside.back()});
     if (std::optional<Shortfall>& shortfall = members.memory.shortfall) {
@@ -121,6 +134,7 @@ class JobMemoryFinder {
     for (std::size_t phase = 0; phase < kPhaseCount; ++phase) {
       PhaseMemory& memory = members.memory.phases[phase];
       memory.device = memory.reserved + outside[phase];
+      memory.external = external[phase];
       memory.host += process_bytes_;
     }
   }

@@ -15,12 +15,13 @@ void raise_peak(Bytes& peak, Bytes level) { peak = std::max(peak, level); }
 TensorStore::TensorStore(const MemoryRules& rules, std::size_t instances)
     : rules_(rules), tensors_(instances), device_(rules.mode, rules.limits.reserved) {}
 
-bool TensorStore::allocate(std::int32_t instance, Bytes bytes, Tier tier, Stream stream, Position now) {
+bool TensorStore::allocate(std::int32_t instance, const Buffer& buffer, Bytes bytes, Stream stream, Position now) {
   if (bytes == 0) return true;
   recycle_delayed(now);
+  const Tier tier = buffer.tier;
   Tensor tensor{bytes, kNone, tier};
   if (tier == Tier::device && rules_.caches) {
-    tensor.block = take_block(bytes, stream, now);
+    tensor.block = take_block(bytes, stream, buffer.pool, now);
     if (tensor.block == kNone) return false;
   }
   if (tier == Tier::pinned && rules_.caches) pinned_.allocate(bytes);
@@ -38,26 +39,30 @@ bool TensorStore::allocate(std::int32_t instance, Bytes bytes, Tier tier, Stream
 }
 
 bool TensorStore::add_workspace(Stream stream, Position now) {
-  if (take_block(rules_.blas_workspace, stream, now) == kNone) return false;
+  if (take_block(rules_.blas_workspace, stream, Pool::cached, now) == kNone) return false;
   tags_ += scatter(~static_cast<std::uint64_t>(now));
   note_device_peaks();
   return true;
 }
 
-CachingAllocator::Handle TensorStore::take_block(Bytes bytes, Stream stream, Position now) {
-  CachingAllocator::Handle block = ask_allocator(bytes, stream, now);
+CachingAllocator::Handle TensorStore::take_block(Bytes bytes, Stream stream, Pool pool, Position now) {
+  CachingAllocator::Handle block = ask_allocator(bytes, stream, pool, now);
   if (block == kNone) {
     ++retries_;
     empty_cache(now);
-    block = ask_allocator(bytes, stream, now);
+    block = ask_allocator(bytes, stream, pool, now);
   }
-  if (block != kNone) allocated_ += device_.size_of(block);
+  if (block == kNone) return kNone;
+  allocated_ += device_.size_of(block);
+  if (pool == Pool::graph) free_for_graphs_ -= device_.size_of(block);
   return block;
 }
 
-CachingAllocator::Handle TensorStore::ask_allocator(Bytes bytes, Stream stream, Position now) {
+CachingAllocator::Handle TensorStore::ask_allocator(Bytes bytes, Stream stream, Pool pool, Position now) {
   const Bytes before = device_.reserved();
-  const CachingAllocator::Handle block = device_.allocate(bytes, stream == Stream::host ? Stream::compute : stream);
+  const CachingAllocator::Handle block =
+      device_.allocate(bytes, stream == Stream::host ? Stream::compute : stream, pool);
+  if (pool == Pool::graph) free_for_graphs_ += device_.reserved() - before;
   if (device_.reserved() > before)
     cuda_mallocs_.push_back({now, false, 1, device_.reserved() - before, device_.reserved()});
   return block;
@@ -69,7 +74,10 @@ void TensorStore::release(std::int32_t instance, Position now, Position reusable
   tags_ -= tag_of(tensor, instance);
   live_[static_cast<std::size_t>(tensor.tier)] -= tensor.bytes;
   if (!rules_.caches) return;
-  if (tensor.block != kNone) allocated_ -= device_.size_of(tensor.block);
+  if (tensor.block != kNone) {
+    allocated_ -= device_.size_of(tensor.block);
+    if (device_.is_for_graphs(tensor.block)) free_for_graphs_ += device_.size_of(tensor.block);
+  }
   if (reusable <= now) return recycle(tensor);
   delayed_.insert(std::ranges::lower_bound(delayed_, reusable, std::greater(), &Delayed::reusable), {reusable, tensor});
 }
@@ -135,6 +143,7 @@ TensorStore::Peaks TensorStore::take_peaks() {
 void TensorStore::note_device_peaks() {
   raise_peak(peaks_.memory.tensor, live(Tier::device));
   raise_peak(peaks_.memory.allocated, rules_.caches ? allocated_ : live(Tier::device));
+  raise_peak(peaks_.memory.held, allocated_ + free_for_graphs_);
   raise_peak(peaks_.memory.reserved, reserved());
   peaks_.tiers[static_cast<std::size_t>(Tier::device)] = peaks_.memory.tensor;
 }

@@ -32,7 +32,7 @@ class TensorStore {
   TensorStore(const MemoryRules& rules, std::size_t instances);
 
   /// False where that passes the tier's limit, even after a flush.
-  [[nodiscard]] bool allocate(std::int32_t instance, Bytes bytes, Tier tier, Stream stream, Position now);
+  [[nodiscard]] bool allocate(std::int32_t instance, const Buffer& buffer, Bytes bytes, Stream stream, Position now);
   /// The allocator's own use: counted as allocated, but no tensor, and never released.
   [[nodiscard]] bool add_workspace(Stream stream, Position now);
   /// A cached block stays out of use until `reusable`.
@@ -62,8 +62,8 @@ class TensorStore {
     Tensor tensor;
   };
 
-  CachingAllocator::Handle take_block(Bytes bytes, Stream stream, Position now);
-  CachingAllocator::Handle ask_allocator(Bytes bytes, Stream stream, Position now);
+  CachingAllocator::Handle take_block(Bytes bytes, Stream stream, Pool pool, Position now);
+  CachingAllocator::Handle ask_allocator(Bytes bytes, Stream stream, Pool pool, Position now);
   void recycle(const Tensor& tensor);
   void recycle_delayed(Position now);
   void note_device_peaks();
@@ -76,6 +76,7 @@ class TensorStore {
   std::array<Bytes, kTierCount> live_{};
   CachingAllocator device_;
   Bytes allocated_ = 0;
+  Bytes free_for_graphs_ = 0;  // reserved in their pools and not allocated
   PinnedCache pinned_;
   std::vector<Delayed> delayed_;  // the soonest last
   std::uint64_t tags_ = 0;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include <fmt/core.h>
+
 #include "program/instances.hpp"
 #include "simulator/extent_binding.hpp"
 #include "simulator/memory/store.hpp"
@@ -46,7 +48,7 @@ std::size_t repeated_calls(std::span<const Stretch> stretches, std::size_t earli
 
 void raise_peaks(PhaseMemory& peaks, const PhaseMemory& levels) {
   for (const auto figure : {&PhaseMemory::tensor, &PhaseMemory::allocated, &PhaseMemory::reserved, &PhaseMemory::host,
-                            &PhaseMemory::pinned, &PhaseMemory::nvme}) {
+                            &PhaseMemory::pinned, &PhaseMemory::nvme, &PhaseMemory::held}) {
     peaks.*figure = std::max(peaks.*figure, levels.*figure);
   }
 }
@@ -62,7 +64,7 @@ class MemoryWalk {
     for (const Phase phase : {Phase::load, Phase::start, Phase::first_step}) walk_phase(phase, {});
     walk_steady_step(releases, record);
     // The second step may flush once, as the cache adapts to the optimizer's state. The third shows what recurs.
-    if (memory_.cuda_mallocs_recur) walk_steady_step(releases, record);
+    if (memory_.cuda_mallocs_recur && rules_.repeats_step) walk_steady_step(releases, record);
     extents_ = ExtentBinding(program_);
     walk_phase(Phase::save, {});
     return std::move(memory_);
@@ -138,11 +140,13 @@ class MemoryWalk {
 
   void allocate(const Op& op, std::int32_t slot) {
     const Buffer& buffer = program_.buffers[op.subject];
-    if (buffer.rank_zero_only && !rules_.is_rank_zero) return;
+    if (!rules_.counts(buffer)) return;
     const Bytes bytes = extents_(buffer.bytes);
-    const bool fits = store_.allocate(instances_.index(op.subject, slot), bytes, buffer.tier, op.stream, now_);
+    const bool fits = store_.allocate(instances_.index(op.subject, slot), buffer, bytes, op.stream, now_);
     if (!fits && (buffer.tier == Tier::device || phase_ == rules_.limits.phase)) {
-      fall_short(describe_buffer(program_, op.subject), bytes, buffer.tier);
+      std::string tensor = describe_buffer(program_, op.subject);
+      if (buffer.source != kNoString) tensor += fmt::format(" ({})", program_.text(buffer.source));
+      fall_short(std::move(tensor), bytes, buffer.tier);
     }
   }
 

@@ -22,7 +22,13 @@ struct MemoryRules {
   AllocatorMode mode = AllocatorMode::standard;
   Bytes blas_workspace = 0;
   bool is_rank_zero = true;
+  bool repeats_step = true;  // else the steady step can be walked only once
   MemoryLimits limits;
+
+  /// Whether the buffer is one of this rank's tensors.
+  [[nodiscard]] bool counts(const Buffer& buffer) const {
+    return (is_rank_zero || !buffer.rank_zero_only) && !(caches && buffer.pool == Pool::external);
+  }
 };
 
 /// An allocation that would pass a limit. `capacity` and `in_use` are in the terms of that limit.

@@ -47,7 +47,7 @@ bool HostThread::issue(const Task& task, Position position, RankStreams& streams
     case TaskKind::collective:
     case TaskKind::offload:
       if (!pass(streams.room_on(task.stream), streams)) return false;
-      streams.launch(task, clock_, cause_);
+      streams.launch(task, static_cast<Count>(call_), clock_, cause_);
       break;
     case TaskKind::record:
       events_[task.subject] = streams.tail(task.stream);
@@ -71,9 +71,11 @@ bool HostThread::issue(const Task& task, Position position, RankStreams& streams
 }
 
 bool HostThread::serve_stalls(Position position, const RankStreams& streams) {
+  // A flush does not wait for a receive that was posted ahead, whose sender may be waiting for this very pass.
+  constexpr StreamMask kPostedReceives = mask_of(Stream::receive_forward) | mask_of(Stream::receive_backward);
   for (; !stalls_.empty() && stalls_.front().position <= position; stalls_ = stalls_.subspan(1)) {
     const CudaMallocCall& stall = stalls_.front();
-    if (stall.drains_device && !pass_all(script_->device_streams, streams)) return false;
+    if (stall.drains_device && !pass_all(script_->device_streams & ~kPostedReceives, streams)) return false;
     clock_ += from_microseconds(rules_->runtime.driver_call_us * static_cast<double>(stall.calls) +
                                 rules_->runtime.driver_us_per_gib * static_cast<double>(stall.bytes) / kGiB);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "program/communicators.hpp"
 #include "program/streams.hpp"
 #include "simulator/extent_binding.hpp"
 
@@ -12,6 +13,38 @@ namespace {
 bool calls_library(const Kernel& launched) {
   return std::holds_alternative<kernel::Matmul>(launched) || std::holds_alternative<kernel::GroupedMatmul>(launched) ||
          std::holds_alternative<kernel::Attend>(launched);
+}
+
+Axis axis_of(GroupRole role) {
+  using enum GroupRole;
+  switch (role) {
+    case expert:
+    case expert_tensor:
+    case expert_mesh:
+      return Axis::ep;
+    case tensor:
+      return Axis::tp;
+    case context:
+      return Axis::cp;
+    case pipeline:
+    case tied_weights:
+    case mirror:
+    case forward_link:
+    case backward_link:
+      return Axis::pp;
+    case data:
+    case expert_data:
+    case shard:
+    case replica:
+    case secondary:
+    case node:
+    case rail:
+      return Axis::dp;
+    case world:
+    case other:
+      break;
+  }
+  return Axis::other;
 }
 
 /// The streams that a synchronize waits for.
@@ -43,6 +76,10 @@ class ScriptWriter {
 
   Script write() {
     Script script{.event_count = program_.event_count, .device_streams = device_streams(program_)};
+    for (const Group& group : program_.groups) {
+      script.axis_of_group.push_back(axis_of(group.role));
+      script.in_pipeline |= is_link(group.role);
+    }
     std::vector<WrittenBlock> blocks;
     std::vector<std::int32_t> written(program_.blocks.size(), kNone);
     for (const Call& call : program_.calls(Phase::steady_step)) {
@@ -74,9 +111,21 @@ class ScriptWriter {
     extents_.enter(call);
     // An operation makes at most two tasks. Room for all keeps `first_priced_` valid, and costs nothing until used.
     block_.tasks.reserve(2 * source.ops.size() + 1);
-    for (const Op& op : source.ops) add(op);
+    graph_launched_ = false;
+    for (const Op& op : source.ops) {
+      follow_graph(op);
+      add(op);
+    }
     if (!source.ops.empty()) emit(TaskKind::pause, source.ops.back());
     return std::exchange(block_, {});
+  }
+
+  /// The host pays for one launch where a run of a CUDA graph's operations begins, and nothing for the rest.
+  void follow_graph(const Op& op) {
+    replayed_ = op.replayed;
+    if (op.operand_count == 0 && op.kind != OpKind::kernel) return;
+    if (replayed_ && !graph_launched_) host_time_ += from_microseconds(runtime_.library_launch_us);
+    graph_launched_ = replayed_;
   }
 
   void add(const Op& op) {
@@ -157,8 +206,10 @@ class ScriptWriter {
     Task& task = emit(TaskKind::collective, op, collective.group);
     task.label = static_cast<std::uint8_t>(kFirstCollectiveLabel + static_cast<std::size_t>(collective.kind));
     // An uneven all-to-all lasts as long as its fuller direction.
-    price(task, prices_.hardware.collective(collective, operands.front().dtype, std::max(input, output),
-                                            program_.groups[collective.group]));
+    price(task,
+          prices_.hardware.collective(collective, operands.front().dtype, std::max(input, output),
+                                      program_.groups[collective.group]),
+          collective.multiprocessors);
     // A send does not wait for its receive.
     if (op.stream == Stream::host || (blocking_ && collective.kind != CollectiveKind::send)) {
       emit_await(op, mask_of(op.stream));
@@ -191,7 +242,9 @@ class ScriptWriter {
                       runtime_.tensor_visit_us, runtime_.expert_launch_us}[static_cast<std::size_t>(task)];
   }
 
-  void spend(double microseconds) { host_time_ += from_microseconds(microseconds); }
+  void spend(double microseconds) {
+    if (!replayed_) host_time_ += from_microseconds(microseconds);
+  }
 
   Task& emit(TaskKind kind, const Op& op, std::int32_t subject = kNone) {
     block_.tasks.push_back({std::exchange(host_time_, 0), 0, &op, nullptr, subject, kind, op.stream, section_});
@@ -202,9 +255,14 @@ class ScriptWriter {
     emit(TaskKind::await_streams, op, static_cast<std::int32_t>(streams));
   }
 
-  void price(Task& task, const Cost& cost) {
+  void price(Task& task, const Cost& cost, Count multiprocessors = 0) {
     task.duration = cost.duration();
-    task.demand = &*demands_->insert(demand_of(cost, on_gpu_ && task.kind == TaskKind::device_kernel)).first;
+    Demand demand = demand_of(cost, on_gpu_ && task.kind == TaskKind::device_kernel);
+    if (on_gpu_ && multiprocessors > 0) {
+      const Count all = prices_.hardware.machine().device.multiprocessors;
+      demand.held = static_cast<std::uint16_t>(kWholeShare * std::min(multiprocessors, all) / all);
+    }
+    task.demand = &*demands_->insert(demand).first;
   }
 
   const Program& program_;
@@ -218,6 +276,8 @@ class ScriptWriter {
   WrittenBlock block_;
   Section section_ = Section::setup;
   Nanoseconds host_time_ = 0;
+  bool replayed_ = false;  // the present operation is
+  bool graph_launched_ = false;
 };
 
 }  // namespace

@@ -57,6 +57,8 @@ struct Script {
   std::vector<ScriptCall> calls;
   std::int32_t event_count = 0;
   StreamMask device_streams = 0;
+  std::vector<Axis> axis_of_group;
+  bool in_pipeline = false;
   bool has_fences = false;
   bool is_pacer = false;  // no rank runs it: it does the work of many ranks in turn, to keep the others waiting
   decltype(RankUsage::collectives) traffic{};

@@ -24,6 +24,7 @@ inline constexpr std::uint16_t kWholeShare = 1U << 15U;
 struct Demand {
   std::array<std::uint16_t, kSharedCount> shares{};  // of kWholeShare
   std::uint8_t used = 0;                             // a bit for each share above 0
+  std::uint16_t held = 0;  // of kWholeShare: the multiprocessors that a collective keeps from kernels
 
   auto operator<=>(const Demand&) const = default;
 };

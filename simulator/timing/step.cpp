@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <queue>
-#include <stdexcept>
 
 #include "base/error.hpp"
 #include "simulator/timing/host_thread.hpp"
@@ -58,9 +57,9 @@ class StepClock {
       std::vector<bool> alone;
       for (const CommunicatorId communicator : communicators.of_group[program])
         alone.push_back(rendezvous_[communicator].expected == 1);
-      ranks_.push_back({{scripts[program], rules, stalls.empty() ? std::span<const CudaMallocCall>() : stalls[program]},
-                        {static_cast<std::int32_t>(program), scripts[program].is_pacer, std::move(alone), rules,
-                         timing_.activities}});
+      ranks_.push_back(
+          {{scripts[program], rules, stalls.empty() ? std::span<const CudaMallocCall>() : stalls[program]},
+           {static_cast<std::int32_t>(program), scripts[program], std::move(alone), rules, timing_.activities}});
       agenda_.emplace(0, program);
     }
   }
@@ -72,7 +71,7 @@ class StepClock {
       if (time == ranks_[program].streams.next_event()) play(program);
     }
     for (const RankRun& rank : ranks_) {
-      if (!rank.host.finished() || !rank.streams.drained()) throw std::logic_error("the plan deadlocks");
+      if (!rank.host.finished() || !rank.streams.drained()) throw Deadlock();
       timing_.duration = std::max({timing_.duration, rank.host.clock(), rank.streams.now()});
     }
     for (RankRun& rank : ranks_) {

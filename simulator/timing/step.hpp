@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,7 +14,7 @@
 namespace rankcast {
 
 struct StepRules {
-  Overlap overlap;
+  std::optional<Overlap> overlap;  // none: collectives and kernels do not slow each other
   RuntimeProfile runtime;
   bool keeps_activities = false;
   Nanoseconds grain = 0;  // neighbours on a stream that end within this time of their start are one activity
@@ -37,12 +38,19 @@ struct LabelTime {
   const Op* example = nullptr;
 };
 
+/// From the start of a call's first kernel on the compute stream to the end of its last.
+struct CallTime {
+  Nanoseconds start = 0, end = 0;  // both 0 without any
+};
+
 struct RankTiming {
   TimeSplit split;
+  WaitSplit waits;
   std::array<Nanoseconds, 3> section_time{};
   std::array<LabelTime, kLabelCount> by_label{};
   std::vector<DelayedRelease> releases;  // in host order
   std::vector<HostMark> host_marks;      // only with activities
+  std::vector<CallTime> calls;           // likewise; by call of the steady step
 };
 
 struct StepTiming {
@@ -52,7 +60,7 @@ struct StepTiming {
 };
 
 /// `stalls` holds, for each program or for none, the visits to the driver that hold up its host. Throws
-/// std::logic_error on a deadlock.
+/// Deadlock.
 StepTiming time_step(std::span<const Script> scripts, const Communicators& communicators, const StepRules& rules,
                      std::span<const std::vector<CudaMallocCall>> stalls = {});
 

@@ -22,19 +22,21 @@ std::size_t section_index(Section section) {
 
 }  // namespace
 
-RankStreams::RankStreams(std::int32_t program, bool is_pacer, std::vector<bool> alone, const StepRules& rules,
+RankStreams::RankStreams(std::int32_t program, const Script& script, std::vector<bool> alone, const StepRules& rules,
                          std::vector<Activity>& activities)
     : program_(program),
-      is_pacer_(is_pacer),
+      script_(&script),
       alone_(std::move(alone)),
       rules_(&rules),
       activities_(&activities),
       depth_(static_cast<Count>(rules.runtime.queue_depth)),
       ring_mask_(static_cast<Count>(std::bit_ceil(static_cast<std::size_t>(depth_))) - 1),
-      communicators_(alone_.size()) {}
+      communicators_(alone_.size()) {
+  if (rules.keeps_activities) timing_.calls.resize(script.calls.size());
+}
 
-void RankStreams::launch(const Task& task, Nanoseconds time, ActivityId host_cause) {
-  const Count turn = task.kind == TaskKind::collective ? communicators_[task.subject].issued++ : 0;
+void RankStreams::launch(const Task& task, Count call, Nanoseconds time, ActivityId host_cause) {
+  const Count turn = task.kind == TaskKind::collective ? communicators_[task.subject].issued++ : call;
   push(task.stream, {&task, time, turn, host_cause});
 }
 
@@ -70,7 +72,7 @@ void RankStreams::pop(std::size_t stream) {
 }
 
 void RankStreams::advance() {
-  account_of_wait() += next_event_ - now_;
+  account_for(next_event_ - now_);
   now_ = next_event_;
   for_each_stream(running_ | early_ | admitted_, [&](std::size_t stream) {
     const Lane& lane = lanes_[stream];
@@ -89,15 +91,43 @@ void RankStreams::advance() {
   });
 }
 
-/// The part of the time split that the present state counts towards.
-Nanoseconds& RankStreams::account_of_wait() {
+/// Counts `time` towards the part of the step that the present state belongs to.
+void RankStreams::account_for(Nanoseconds time) {
   constexpr unsigned kCompute = mask_of(Stream::compute);
   TimeSplit& split = timing_.split;
-  if (running_ == 0 || (early_ & kCompute) != 0) return split.idle;
+  const bool host_is_late = (early_ & kCompute) != 0;
+  if (running_ == 0 || host_is_late) {
+    split.idle += time;
+    if (!script_->in_pipeline || host_is_late || (arrived_ | admitted_) == 0) return;
+    // A collective of all ranks waits for the last stage to finish too.
+    const Axis axis = awaited_axis(arrived_ | admitted_);
+    if (axis == Axis::pp || axis == Axis::other) timing_.waits.bubble += time;
+    return;
+  }
   const unsigned blamed = (running_ & kCompute) != 0 ? kCompute : running_;
-  if ((running_by_kind_[kind_index(TaskKind::offload)] & blamed) != 0) return split.exposed_offload;
-  if ((running_by_kind_[kind_index(TaskKind::collective)] & blamed) != 0) return split.exposed_communication;
-  return split.compute;
+  const unsigned collectives = running_by_kind_[kind_index(TaskKind::collective)] & blamed;
+  if ((running_by_kind_[kind_index(TaskKind::offload)] & blamed) != 0) {
+    split.exposed_offload += time;
+  } else if (collectives != 0) {
+    split.exposed_communication += time;
+    timing_.waits.exposed[static_cast<std::size_t>(awaited_axis(collectives))] += time;
+  } else {
+    split.compute += time;
+  }
+}
+
+/// Of the collectives at the heads of these streams, the one that the compute stream's waits lead to, or else the first
+/// by Axis.
+Axis RankStreams::awaited_axis(unsigned collectives) const {
+  const auto axis_on = [&](std::size_t stream) { return script_->axis_of_group[head(lanes_[stream]).task->subject]; };
+  std::size_t awaited = index_of(Stream::compute);
+  while ((blocked_ & bit_of(awaited)) != 0 && head(lanes_[awaited]).task->kind == TaskKind::wait) {
+    awaited = index_of(head(lanes_[awaited]).awaited_stream);
+  }
+  if ((collectives & bit_of(awaited)) != 0) return axis_on(awaited);
+  Axis first = Axis::other;
+  for_each_stream(collectives, [&](std::size_t stream) { first = std::min(first, axis_on(stream)); });
+  return first;
 }
 
 void RankStreams::dispatch() {
@@ -167,6 +197,10 @@ void RankStreams::end(std::size_t stream) {
 }
 
 void RankStreams::keep_activity(Lane& lane, const Task& task) {
+  if (task.kind == TaskKind::device_kernel && task.stream == Stream::compute) {
+    CallTime& call = timing_.calls[head(lane).awaited];
+    call = {call.end == 0 ? lane.started : call.start, now_};
+  }
   std::vector<Activity>& activities = *activities_;
   if (lane.latest != kNone && now_ - activities[lane.latest].start < rules_->grain) {
     Activity& activity = activities[lane.latest];
@@ -198,20 +232,36 @@ void RankStreams::set_paces() {
   share_resources(std::span(demands).first(count), stretches);
 
   // What a pacer does on other streams is spread over many GPUs, so it slows the compute stream of none for long.
-  if (is_pacer_ && (running_ & mask_of(Stream::compute)) != 0) {
+  if (script_->is_pacer && (running_ & mask_of(Stream::compute)) != 0) {
     stretches[std::popcount(running_ & (mask_of(Stream::compute) - 1U))] = 1;
   }
-  const bool overlapping = running_by_kind_[kind_index(TaskKind::device_kernel)] != 0 &&
-                           running_by_kind_[kind_index(TaskKind::collective)] != 0;
-  const std::array slowdowns{rules_->overlap.compute_slowdown, rules_->overlap.communication_slowdown, 1.0};
+  const std::array slowdowns = interference();
   count = 0;
   for_each_stream(running_, [&](std::size_t stream) {
     Lane& lane = lanes_[stream];
-    const double stretch = stretches[count++] * (overlapping ? slowdowns[kind_index(lane.priced->kind)] : 1);
+    const Task& task = *lane.priced;
+    const double stretch = stretches[count++] * (task.demand->held > 0 ? 1 : slowdowns[kind_index(task.kind)]);
     if (stretch == lane.stretch) return;
     lane.due = now_ + static_cast<Nanoseconds>(static_cast<double>(lane.due - now_) * stretch / lane.stretch);
     lane.stretch = stretch;
   });
+}
+
+/// How kernels and collectives slow each other, by TaskKind. NCCL's follow the machine's figures. One that holds
+/// multiprocessors of its own is not slowed, and leaves the kernels only the rest.
+std::array<double, 3> RankStreams::interference() const {
+  constexpr double kLeastLeft = 0.1;  // kernels still get their turn beside a collective that asks for all
+  const unsigned collectives = running_by_kind_[kind_index(TaskKind::collective)];
+  if (!rules_->overlap || collectives == 0 || running_by_kind_[kind_index(TaskKind::device_kernel)] == 0) {
+    return {1, 1, 1};
+  }
+  double left = 1, beside_nccl = 1;
+  for_each_stream(collectives, [&](std::size_t stream) {
+    const double held = lanes_[stream].priced->demand->held;
+    left -= held / kWholeShare;
+    if (held == 0) beside_nccl = rules_->overlap->compute_slowdown;
+  });
+  return {beside_nccl / std::max(left, kLeastLeft), rules_->overlap->communication_slowdown, 1};
 }
 
 bool RankStreams::drained() const {
@@ -220,6 +270,7 @@ bool RankStreams::drained() const {
 
 RankTiming RankStreams::finish(Nanoseconds step_end) {
   timing_.split.idle += step_end - now_;
+  if (script_->in_pipeline) timing_.waits.bubble += step_end - now_;
   timing_.section_time[section_index(section_)] += step_end - section_mark_;
   return std::move(timing_);
 }

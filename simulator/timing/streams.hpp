@@ -32,8 +32,8 @@ struct PassedFence {
 
 class RankStreams {
  public:
-  /// `alone` tells for each group whether this program is the only party to its collectives.
-  RankStreams(std::int32_t program, bool is_pacer, std::vector<bool> alone, const StepRules& rules,
+  /// `alone` tells for each group whether this program is the only member that makes its collectives.
+  RankStreams(std::int32_t program, const Script& script, std::vector<bool> alone, const StepRules& rules,
               std::vector<Activity>& activities);
 
   // The host's side. Its clock may be ahead of now(), never behind.
@@ -41,7 +41,7 @@ class RankStreams {
   [[nodiscard]] bool reached(Ticket ticket) const { return lanes_[index_of(ticket.stream)].done >= ticket.count; }
   /// Once this is reached the stream has room for another entry.
   [[nodiscard]] Ticket room_on(Stream stream) const { return {stream, tail(stream).count + 1 - depth_}; }
-  void launch(const Task& task, Nanoseconds time, ActivityId host_cause);
+  void launch(const Task& task, Count call, Nanoseconds time, ActivityId host_cause);
   void wait(const Task& task, Ticket ticket);
   /// Each of the task's streams that is busy will report when it has finished what it has been given so far.
   void fence(const Task& task, std::size_t index);
@@ -72,7 +72,7 @@ class RankStreams {
   struct Entry {
     const Task* task = nullptr;
     Nanoseconds issued = 0;
-    Count awaited = 0;  // a wait's ticket, or a collective's turn on its communicator
+    Count awaited = 0;  // a wait's ticket, a collective's turn on its communicator, or else the task's call
     ActivityId cause = kNone;
     Stream awaited_stream = Stream::host;
   };
@@ -103,10 +103,12 @@ class RankStreams {
   void end(std::size_t stream);
   void keep_activity(Lane& lane, const Task& task);
   void set_paces();
-  Nanoseconds& account_of_wait();
+  [[nodiscard]] std::array<double, 3> interference() const;
+  void account_for(Nanoseconds time);
+  [[nodiscard]] Axis awaited_axis(unsigned collectives) const;
 
   std::int32_t program_;
-  bool is_pacer_;
+  const Script* script_;
   std::vector<bool> alone_;
   const StepRules* rules_;
   std::vector<Activity>* activities_;

@@ -38,7 +38,7 @@ TEST_CASE("a page's timeline shows the parts of collectives that no kernel cover
                                         {Stream::compute, OpKind::kernel, "b", 30, 60},
                                         {Stream::gather, OpKind::collective, "c", 0, 40},
                                         {Stream::reduce, OpKind::collective, "d", 35, 70}};
-  const Value data = timeline_data(prediction, false);
+  const Value data = timeline_data(prediction);
   std::vector<Count> starts_and_lengths;
   for (const Value& bar : data.at("lanes").items().back().at("bars").items()) {
     starts_and_lengths.insert(starts_and_lengths.end(), {bar.items()[0].as_integer(), bar.items()[1].as_integer()});
@@ -54,7 +54,7 @@ TEST_CASE("thinning a long timeline keeps its busy time and its peak") {
     timeline.spans.push_back({Stream::compute, OpKind::kernel, "k", index * 1'000, index * 1'000 + 600});
     timeline.memory.push_back({index * 1'000, {index == 12'345 ? 999 : index % 7}});
   }
-  const Value data = timeline_data(prediction, false);
+  const Value data = timeline_data(prediction);
   const std::vector<Value>& bars = data.at("lanes").items().front().at("bars").items();
   Count busy = 0, peak = 0;
   for (const Value& bar : bars) busy += bar.items()[2].as_integer();

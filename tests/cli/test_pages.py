@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -59,6 +60,20 @@ def test_names_stay_text_and_the_page_can_be_dark(rankcast):
 def test_a_job_of_16384_gpus(rankcast):
     job = "--model llama-3.1-405b --framework megatron --gpus 16384 --tp 8 --pp 2 --seq-len 8k --grad-accum 16"
     assert "rank 0" in drawn(rankcast, "simulate", *job.split())
+
+
+def test_a_pipelines_schedule_and_the_experts_load(rankcast):
+    job = "--model mixtral-8x7b --framework megatron --gpus 32 --ep 8 --pp 4 --grad-accum 6 --routing-skew 1.5"
+    body = drawn(rankcast, "simulate", *job.split(), "--no-advice")
+    for expected in (">F5<", ">B5<", "rank 24", "The busiest has", "experts (ep)", "ranks that share them"):
+        assert expected in body
+
+
+def test_a_recording(rankcast):
+    body = drawn(rankcast, "simulate", Path(__file__).parents[1] / "fuzz/seeds/recording.jsonl")
+    for expected in ("python train.py", "by source line", "train.py:7", "Priced by bytes alone", "aten::silu"):
+        assert expected in body
+    assert "MFU" not in body
 
 
 def test_run(rankcast, tiny_model):

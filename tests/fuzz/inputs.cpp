@@ -1,5 +1,6 @@
 // A libFuzzer target that gives one text to every reader of users' files; scripts/fuzz builds and runs it.
 // InputError is the only way in which a reader may fail.
+#include <array>
 #include <cstdint>
 #include <cstdlib>
 #include <string>
@@ -12,6 +13,8 @@
 #include "model/deepspeed/read.hpp"
 #include "model/resolve.hpp"
 #include "model/trainers/trainers.hpp"
+#include "program/file.hpp"
+#include "simulator/simulate.hpp"
 
 namespace rankcast {
 namespace {
@@ -53,7 +56,23 @@ void read_by_kind(const Value& document) {
   }
 }
 
+/// Whatever is read must be safe to price, and be written in a form that is read again.
+void price_programs(std::string_view text) {
+  static const std::array kMachines{resolve_machine("dgx-h100"), resolve_machine("rtx-4090")};
+  const ProgramFile file = parse_program_text(text, "input");
+  try {
+    parse_program_text(to_program_text(file.programs, file.job), "output");
+  } catch (const InputError&) {
+    std::abort();
+  }
+  try {
+    for (const auto& machine : kMachines) simulate(file.programs, *machine, {.timeline = true});
+  } catch (const Deadlock&) {  // NOLINT(bugprone-empty-catch): price() refuses these
+  }
+}
+
 void read_input(std::string_view bytes) {
+  if (is_program_text(bytes)) return price_programs(bytes);
   attempt([&] { read_table(decode_text(bytes, "input")); });
   static_cast<void>(to_count(bytes));
   static_cast<void>(to_bytes(bytes));

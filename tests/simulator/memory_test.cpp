@@ -2,6 +2,7 @@
 #include <random>
 
 #include "rig.hpp"
+#include "simulator/fullness.hpp"
 #include "simulator/memory/caching_allocator.hpp"
 
 namespace rankcast {
@@ -269,6 +270,49 @@ TEST_CASE("recorded counts replace the expected ones, call by call") {
   CHECK(recorded.ranks[0].usage.tensor_bytes.peak == 8 + 31 * kKiB);
   CHECK(recorded.ranks[0].peak.largest.at(0).bytes == 31 * kKiB);
   CHECK(recorded.step_time == 4 * rig.fill_time(8) + 3 * rig.fill_time(3 * kKiB) + rig.fill_time(31 * kKiB));
+}
+
+TEST_CASE("eager code cannot use what is free in the pool of CUDA graphs, even after a flush") {
+  Rig rig;
+  const auto run = [&](bool captured) {
+    return rig.run([=](Sketch& s) {
+      {
+        const auto graph = s.in_cuda_graph(captured);
+        s.release(s.filled("captured", 50 * kGiB));
+      }
+      s.release(s.filled("eager", 40 * kGiB));
+      s.close(Phase::steady_step);
+    });
+  };
+  CHECK_FALSE(run(false).failure);
+  CHECK(needed_device_bytes(run(false)) == 50 * kGiB);
+  const Prediction captured = run(true);
+  REQUIRE(captured.failure);
+  CHECK(captured.failure->tensor == "eager");
+  CHECK(needed_device_bytes(captured) == 90 * kGiB);
+  CHECK(memory_in(captured.ranks[0], Phase::steady_step).allocated == 50 * kGiB);
+}
+
+TEST_CASE("a library's own buffer takes room on the device, and none in PyTorch's figures") {
+  Rig rig;
+  const auto run = [&](Bytes tensor) {
+    return rig.run([=](Sketch& s) {
+      s.allocate_external("queues", DType::uint8, 30 * kGiB);
+      s.close(Phase::start, Section::setup);
+      s.release(s.filled("tensor", tensor));
+      s.close(Phase::steady_step);
+    });
+  };
+  const RankPrediction rank = run(kGiB).ranks[0];
+  const PhaseMemory& steady = memory_in(rank, Phase::steady_step);
+  CHECK(steady.tensor == kGiB);
+  CHECK(steady.reserved == kGiB);
+  CHECK(steady.device == 31 * kGiB);
+  CHECK(steady.external == 30 * kGiB);
+  CHECK(memory_in(rank, Phase::load).device == 0);
+  CHECK(run(60 * kGiB).failure);
+  rig.header.runtime = Runtime::native;
+  CHECK(memory_in(run(kGiB).ranks[0], Phase::steady_step).device == 31 * kGiB);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Each answer is derived on paper from the durations that the cost model gives to single operations.
 #include <algorithm>
 #include <cstdlib>
+#include <tuple>
 
 #include "base/error.hpp"
 #include "rig.hpp"
@@ -128,6 +129,71 @@ TEST_CASE("overlap slows both sides, and only while it lasts") {
   CHECK(rig.run(overlap, 2).step_time == reduction);
 }
 
+TEST_CASE("a collective that holds multiprocessors leaves kernels the rest, and is not slowed itself") {
+  Rig rig;
+  rig.machine.overlap = {1.5, 1.25};
+  rig.machine.device.multiprocessors = 128;
+  const auto overlap = [](Sketch& s) {
+    const Operand x = standing(s, kGiB);
+    const Operand y = standing(s, kGiB);
+    {
+      const auto scope = s.on(Stream::token_exchange);
+      s.collective({.group = s.group(kTwoRanks), .multiprocessors = 32}, x, x);
+    }
+    s.fill(y);
+    s.close(Phase::steady_step);
+  };
+  const Prediction prediction = rig.run(overlap, 2);
+  CHECK(nearly(prediction.ranks[0].time.compute, static_cast<double>(rig.fill_time(kGiB)) * 128 / 96));
+  CHECK(prediction.step_time == all_reduce_cost(rig, kGiB).duration());
+  rig.options.interference = false;
+  CHECK(rig.run(overlap, 2).ranks[0].time.compute == rig.fill_time(kGiB));
+}
+
+TEST_CASE("exposed communication counts towards the collective that the compute stream waits for") {
+  Rig rig;
+  const auto write = [](Sketch& s) {
+    const Operand x = standing(s, kGiB);
+    const Operand y = standing(s, 4 * kGiB);
+    all_reduce_on(s, Stream::token_exchange, y, {GroupRole::expert, 0, 1, 2});
+    all_reduce_on(s, Stream::reduce, x);
+    s.wait_stream(Stream::compute, Stream::reduce);
+    s.fill(x.slice(0, 1));
+    s.synchronize();
+    s.close(Phase::steady_step);
+  };
+  const RankPrediction rank = rig.run(write, 2).ranks[0];
+  const Nanoseconds data = rank.waits.exposed[static_cast<std::size_t>(Axis::dp)];
+  const Nanoseconds experts = rank.waits.exposed[static_cast<std::size_t>(Axis::ep)];
+  CHECK(data >= all_reduce_cost(rig, kGiB).duration());
+  CHECK(experts > data);
+  CHECK(data + experts == rank.time.exposed_communication);
+  CHECK(rank.waits.bubble == 0);
+}
+
+TEST_CASE("the host pays one launch for each run of a CUDA graph's operations") {
+  Rig rig;
+  rig.options.runtime->launch_us = rig.options.runtime->module_call_us = 1000;
+  rig.options.runtime->library_launch_us = 3000;
+  const auto step_time = [&](bool captured) {
+    const auto write = [=](Sketch& s) {
+      const Operand x = standing(s, 4);
+      for (int layer = 0; layer < 2; ++layer) {
+        {
+          const auto graph = s.in_cuda_graph(captured);
+          s.host_task(HostTask::module_call);
+          for (int launch = 0; launch < 10; ++launch) s.fill(x);
+        }
+        s.fill(x);
+      }
+      s.close(Phase::steady_step);
+    };
+    return rig.run(write).step_time - rig.fill_time(4);
+  };
+  CHECK(step_time(false) == 2 * 12'000 * kMicrosecond);
+  CHECK(step_time(true) == 2 * (3000 + 1000) * kMicrosecond);
+}
+
 TEST_CASE("one communicator takes turns, and two share the link") {
   Rig rig;
   const Cost cost = all_reduce_cost(rig, kGiB);
@@ -188,6 +254,7 @@ TEST_CASE("a pipeline of p stages and m micro-batches takes m + p - 1 turns") {
   constexpr Rank kStages = 4;
   constexpr int kMicroBatches = 6;
   Rig rig;
+  rig.options.timeline = true;
   const Prediction prediction = rig.run(
       [](Sketch& s) {
         const Rank stage = s.program().rank;
@@ -198,7 +265,8 @@ TEST_CASE("a pipeline of p stages and m micro-batches takes m + p - 1 turns") {
         if (stage < kStages - 1) s.send(s.group({GroupRole::forward_link, stage, 1, 2}), x.slice(0, 4));
         s.release(message);
         const BlockId pass = s.finish_block(Section::forward);
-        s.program().calls(Phase::steady_step).assign(kMicroBatches, {pass});
+        for (int batch = 0; batch < kMicroBatches; ++batch)
+          s.program().calls(Phase::steady_step).push_back({pass, batch, 0, stage});
       },
       kStages);
   const Nanoseconds kernel = rig.fill_time(kGiB);
@@ -207,6 +275,14 @@ TEST_CASE("a pipeline of p stages and m micro-batches takes m + p - 1 turns") {
                               .duration();
   // The first micro-batch crosses three links; a middle stage receives, computes and sends each of the others.
   CHECK(prediction.step_time == kStages * kernel + 3 * hop + (kMicroBatches - 1) * (kernel + 2 * hop));
+  for (const RankPrediction& rank : prediction.ranks) {
+    CHECK(rank.waits.bubble == rank.time.idle);
+    CHECK(static_cast<double>(rank.waits.bubble) == Approx((kStages - 1) * kernel).margin(2 * kMicroBatches * hop));
+  }
+  REQUIRE(prediction.schedule.size() == kStages);
+  const PassSpan& last = prediction.schedule.back().passes.back();
+  CHECK(std::tuple(last.stage, last.micro_batch, last.start, last.end) ==
+        std::tuple(kStages - 1, kMicroBatches - 1, prediction.step_time - kernel, prediction.step_time));
 }
 
 TEST_CASE("on a CPU machine streams share the cores") {

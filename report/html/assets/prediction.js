@@ -33,12 +33,13 @@ function timeBars(rows) {
 }
 
 function predictionTiles(prediction) {
-  const { scenario } = prediction;
+  const rate = prediction.tokens_per_s_per_gpu;
   return tiles(
     ["GPU memory needed", bytes(fullest(prediction)), `of ${bytes(prediction.capacity_device_bytes)}`],
     ["Step", seconds(prediction.step_time_s), prediction.failure ? "if it fitted" : timeRange(prediction)],
-    ["Tokens/s a GPU", count(prediction.tokens_per_s_per_gpu), `${metric(prediction.tokens_per_s_per_gpu * scenario.gpus)} in all`],
-    ["MFU", percent(prediction.mfu), "of the dense peak"],
+    rate && ["Tokens/s a GPU", count(rate), `${metric(rate * prediction.gpus)} in all`],
+    prediction.mfu && ["MFU", percent(prediction.mfu), "of the dense peak"],
+    "priced_by_bytes" in prediction && ["Priced by bytes alone", percent(prediction.priced_by_bytes), "of kernel time"],
     ["Host RAM a node", bytes(prediction.peak_host_bytes), `of ${bytes(prediction.capacity_host_bytes)}`],
   );
 }

@@ -5,18 +5,28 @@ function failureText({ tier, rank, phase, section: moment, tensor, requested_byt
     `${bytes(requested_bytes)} for ${tensor}, with ${bytes(in_use_bytes)} of ${bytes(capacity_bytes)} in use.`;
 }
 
-function peakSection({ peak, worst_rank }) {
+function stateTable(state) {
+  const row = ([name, part]) => [name, bytes(part.bytes), part.ranks ? count(part.ranks) : ""];
+  return state && table(["weights, gradients and optimizer state", "size", "ranks that share them"], Object.entries(state).map(row));
+}
+
+const totalsTable = (heading, totals) =>
+  totals && table([heading, "tensors", "size"], totals.slice(0, 10).map((total) => [total.name, count(total.tensors), bytes(total.bytes)]));
+
+function peakSection({ peak, worst_rank, state }) {
   const total = sum(Object.values(peak.bytes_by_category));
   const held = CATEGORIES.filter(({ key }) => peak.bytes_by_category[key] > total / 1000);
   const tensorRow = (tensor) => [
-    [swatch(CATEGORIES.find(({ key }) => key === tensor.category).colour), tensor.name],
+    [swatch(CATEGORIES.find(({ key }) => key === tensor.category).colour), tensor.name, tensor.source && toned("soft", ` ${tensor.source}`)],
     bytes(tensor.bytes),
   ];
   const categoryRow = ({ key, name, colour: fillColour }) => [
     [swatch(fillColour), name], bytes(peak.bytes_by_category[key]), percent(peak.bytes_by_category[key] / total),
   ];
   return section("The peak", `${bytes(total)} of tensors on rank ${worst_rank}, in the ${MOMENTS[peak.section]}, at ${peak.operation}`,
-    columns(table(["category", "size", "share"], held.map(categoryRow)), table(["largest tensors", "size"], peak.largest.map(tensorRow))));
+    columns(html("div", {}, table(["category", "size", "share"], held.map(categoryRow)), stateTable(state)),
+      table(["largest tensors", "size"], peak.largest.map(tensorRow)),
+      totalsTable("by module", peak.by_module), totalsTable("by source line", peak.by_source)));
 }
 
 function tiersSection(data) {
@@ -27,8 +37,9 @@ function tiersSection(data) {
       stackedBars(rows, series.map(([name, index]) => ({ name, colour: colour(index) })), bytes, capacity));
   };
   return columns(
-    tier("GPU memory", data.capacity_device_bytes, [["allocated", 0], ["cached", 5], ["context and NCCL", 3]], (phase) =>
-      [phase.allocated_bytes, phase.reserved_bytes - phase.allocated_bytes, phase.device_bytes - phase.reserved_bytes]),
+    tier("GPU memory", data.capacity_device_bytes, [["allocated", 0], ["cached", 5], ["libraries' buffers", 8], ["context and NCCL", 3]],
+      ({ allocated_bytes, reserved_bytes, external_bytes, device_bytes }) =>
+        [allocated_bytes, reserved_bytes - allocated_bytes, external_bytes, device_bytes - external_bytes - reserved_bytes]),
     tier("Host RAM of a node", data.capacity_host_bytes, [["pinned", 6], ["pageable", 7]], (phase) =>
       [phase.pinned_bytes, phase.host_bytes - phase.pinned_bytes]),
     tier(`NVMe of a node, ${bytes(data.nvme_written_bytes_per_day)} written a day`, data.capacity_nvme_bytes, [["files", 2]],
@@ -36,15 +47,34 @@ function tiersSection(data) {
   );
 }
 
-function operationsSection(rank) {
-  const operations = rank.operations.toSorted((left, right) => right.time_s - left.time_s).slice(0, 10);
+function waitsSection({ time, step_time_s, worst_rank }) {
+  const AXES = { ep: "experts", tp: "tensor", cp: "context", pp: "pipeline", dp: "data", other: "whole job" };
+  const waits = [...Object.entries(AXES).map(([axis, what]) => [`${what} (${axis})`, time[`exposed_${axis}_s`]]), ["pipeline bubble", time.bubble_s]];
+  const rows = waits.filter(([, wait]) => wait > step_time_s / 2000).map(([name, wait]) => [name, seconds(wait), percent(wait / step_time_s)]);
+  return rows.length > 0 && section("Waiting for other ranks", `Exposed communication on rank ${worst_rank}, by kind of parallelism`,
+    table(["waits for", "time", "of the step"], rows));
+}
+
+function differenceSection(difference) {
+  const row = ({ name, unit, recorded, lowered }) => {
+    const format = { bytes, seconds, calls: count }[unit];
+    return [name, format(recorded), format(lowered), (recorded > lowered ? "+" : "") + format(recorded - lowered)];
+  };
+  const HEADINGS = { totals: "job", categories: "at the peak, by category", modules: "at the peak, by module", time: "time", collectives: "collectives" };
+  return difference && section("Script and scenario", "Where the recording differs from the scenario's lowering, on the fullest rank of each",
+    columns(Object.entries(HEADINGS).map(([key, heading]) =>
+      difference[key].length > 0 && table([heading, "recorded", "lowered", "difference"], difference[key].map(row)))));
+}
+
+function operationsSections(rank) {
+  const operations = (rank.operators ?? rank.operations).toSorted((left, right) => right.time_s - left.time_s).slice(0, 10);
   const traffic = Object.entries(rank.collectives).filter(([, { calls }]) => calls > 0);
-  return columns(
+  return [
     section("Operations", "Time in one step, overlapped or not",
-      table(["kind", "calls", "time"], operations.map((one) => [spaced(one.kind), count(one.calls), seconds(one.time_s)]))),
+      table(["kind", "calls", "time"], operations.map((one) => [rank.operators ? one.kind : spaced(one.kind), count(one.calls), seconds(one.time_s)]))),
     traffic.length > 0 && section("Collectives", "Whole messages, in one step",
       table(["kind", "calls", "size"], traffic.map(([kind, one]) => [spaced(kind), count(one.calls), bytes(one.bytes)]))),
-  );
+  ];
 }
 
 function show(data) {
@@ -61,13 +91,16 @@ function show(data) {
     notes("Warnings", data.warnings),
     section(`One step on rank ${data.worst_rank}`, "Memory counts when the host asks for it, ahead of the kernels. Drag to zoom, double-click to go back.",
       stepChart(data.timeline, CATEGORIES, data.step_time_s, room)),
+    scheduleSection(data),
+    expertLoadSection(data.expert_load),
+    differenceSection(data.difference),
     peakSection(data),
     columns(
       section("Memory by rank", "At the peak of a step", memoryBars(ranks, data.capacity_device_bytes)),
       section("Time by rank", "What the compute stream does", timeBars(ranks)),
     ),
     tiersSection(data),
-    operationsSection(worst),
+    columns(operationsSections(worst), waitsSection(data)),
     notes("Assumed", data.assumptions),
-    folded("The scenario, with every key resolved", data.scenario));
+    data.scenario && folded("The scenario, with every key resolved", data.scenario));
 }

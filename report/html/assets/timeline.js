@@ -4,7 +4,7 @@ const BAR_KINDS = ["kernel", "collective", "copy or file I/O", "host", "exposed 
   name,
   colour: colour(index),
 }));
-const STEP_CHART = { width: 1040, left: 104, right: 1030, memoryTop: 8, memoryBottom: 238, laneTop: 266, lane: 24 };
+const STEP_CHART = { width: 1040, left: 116, right: 1030, memoryTop: 8, memoryBottom: 238, laneTop: 266, lane: 24 };
 
 function memoryLayers(samples, categories, x, y, end) {
   const stairs = (level) =>
@@ -51,32 +51,18 @@ function stepTip(timeline, categories, time, pixelY, slack) {
   return `${timeline.names[name]}${others}\n${seconds(busy / 1e9)}${critical ? ", on the critical path" : ""}`;
 }
 
-function stepChart(timeline, categories, stepSeconds, capacity) {
-  const { width, left, right, memoryTop, memoryBottom, laneTop, lane } = STEP_CHART;
-  const end = stepSeconds * 1e9;
-  const bottom = laneTop + lane * timeline.lanes.length;
-  const highest = Math.max(capacity, ...timeline.memory.map((sample) => Math.max(sample[1], sum(sample.slice(2)))));
-  const y = linearScale(0, highest * 1.08, memoryBottom, memoryTop, highest > 4096 * GIB ? 1024 * GIB : GIB);
-  const chart = svg("svg", { class: "zoomable", viewBox: `0 0 ${width} ${bottom + 20}`, role: "img", "aria-label": "One step" });
+// A chart over the `end` nanoseconds of a step, which zooms. `layers(x, range)` draws it, and `tip(time, y, slack)`
+// says what is under the pointer.
+function timeChart(title, { width, left, right, top, bottom }, end, layers, tip) {
+  const chart = svg("svg", { class: "zoomable", viewBox: `0 0 ${width} ${bottom + 20}`, role: "img", "aria-label": title });
   const selection = svg("rect", { y: 0, height: bottom, fill: "var(--ink)", opacity: 0.15 });
   let x, dragStart;
 
   function draw(range) {
     x = linearScale(...range, left, right);
     const label = (time) => (range[1] - range[0] < end / 20 ? `${Number((time / 1e6).toPrecision(9))} ms` : seconds(time / 1e9));
-    const clipped = svg("svg", { x: left, width: right - left, height: bottom, viewBox: `${left} 0 ${right - left} ${bottom}` },
-      timeline.memory.length > 0 && memoryLayers(timeline.memory, categories, x, y, end));
     chart.replaceChildren();
-    fill(chart, {}, [
-      yTicks(y, bytes, left, right), xTicks(x, label, memoryTop, bottom), clipped,
-      svg("line", { x1: left, x2: right, y1: y(capacity), y2: y(capacity), stroke: "var(--bad)", "stroke-dasharray": "6 4" }),
-      svg("text", { x: right, y: y(capacity) - 5, "text-anchor": "end", style: "fill:var(--bad)" }, `room for tensors: ${bytes(capacity)}`),
-      timeline.lanes.map((one, index) => [
-        svg("text", { x: left - 8, y: laneTop + lane * index + 12, "text-anchor": "end" }, spaced(one.name)),
-        laneLayers(one, laneTop + lane * index, x, range),
-      ]),
-      fill(selection, { width: 0 }, []),
-    ]);
+    fill(chart, {}, [xTicks(x, label, top, bottom), layers(x, range), fill(selection, { width: 0 }, [])]);
   }
 
   function pointer(event) {
@@ -97,9 +83,31 @@ function stepChart(timeline, categories, stepSeconds, capacity) {
   chart.addEventListener("dblclick", () => draw([0, end]));
   showsTip(chart, (event) => {
     const at = pointer(event);
-    return stepTip(timeline, categories, x.invert(at.x), at.y, x.invert(2) - x.invert(0));
+    return tip(x.invert(at.x), at.y, x.invert(2) - x.invert(0));
   });
   draw([0, end]);
+  return chart;
+}
+
+function stepChart(timeline, categories, stepSeconds, capacity) {
+  const { width, left, right, memoryTop, memoryBottom, laneTop, lane } = STEP_CHART;
+  const end = stepSeconds * 1e9;
+  const bottom = laneTop + lane * timeline.lanes.length;
+  const highest = Math.max(capacity, ...timeline.memory.map((sample) => Math.max(sample[1], sum(sample.slice(2)))));
+  const y = linearScale(0, highest * 1.08, memoryBottom, memoryTop, highest > 4096 * GIB ? 1024 * GIB : GIB);
+  const layers = (x, range) => [
+    yTicks(y, bytes, left, right),
+    svg("svg", { x: left, width: right - left, height: bottom, viewBox: `${left} 0 ${right - left} ${bottom}` },
+      timeline.memory.length > 0 && memoryLayers(timeline.memory, categories, x, y, end)),
+    svg("line", { x1: left, x2: right, y1: y(capacity), y2: y(capacity), stroke: "var(--bad)", "stroke-dasharray": "6 4" }),
+    svg("text", { x: right, y: y(capacity) - 5, "text-anchor": "end", style: "fill:var(--bad)" }, `room for tensors: ${bytes(capacity)}`),
+    timeline.lanes.map((one, index) => [
+      svg("text", { x: left - 8, y: laneTop + lane * index + 12, "text-anchor": "end" }, spaced(one.name)),
+      laneLayers(one, laneTop + lane * index, x, range),
+    ]),
+  ];
+  const chart = timeChart("One step", { width, left, right, top: memoryTop, bottom }, end, layers,
+    (...place) => stepTip(timeline, categories, ...place));
 
   const held = categories.filter((_, index) => timeline.memory.some((sample) => sample[2 + index] > highest / 1000));
   const kinds = BAR_KINDS.filter((_, kind) => timeline.lanes.some(({ bars }) => bars.some((bar) => bar[3] === kind)));
