@@ -69,6 +69,7 @@ Program compose_program(Lowering& lowering, const PolicyHooks& policy) {
   policy.load();
   finish_phase(builder, Phase::load, Section::setup);
   policy.start();
+  StepCalls passes(lowering, policy);
   finish_phase(builder, Phase::start, Section::setup);
 
   for (const ParameterUse& use : lowering.graph.weight_uses) bind_use(program, use, policy.weight(use.parameter));
@@ -85,7 +86,6 @@ Program compose_program(Lowering& lowering, const PolicyHooks& policy) {
 
   builder.fill(program.loss);
   const BlockId clear_loss = builder.finish_block(Section::forward);
-  StepCalls passes(lowering, policy);
   for (const Phase phase : {Phase::first_step, Phase::steady_step}) {
     program.calls(phase).push_back({clear_loss});
     passes.add_to(phase);

@@ -72,6 +72,20 @@ StageLinks::Link StageLinks::outgoing(PassKey pass) const {
   return link(here, destination_of(layout_, here, pass.direction).value(), pass.direction);
 }
 
+/// torch/distributed/pipelining/stage.py: _prepare_forward_infra and _prepare_backward_infra make one for every
+/// micro-batch of a step.
+void StageLinks::keep_receive_buffers(std::int32_t chunk, Count in_flight) {
+  if (lowering_.native() || !uses_torch_pipelining(lowering_.scenario)) return;
+  for (const Direction direction : {Direction::forward, Direction::backward}) {
+    const Count idle =
+        lowering_.scenario.grad_accum / layout_.copies() - (direction == Direction::forward ? in_flight : 1);
+    if (idle == 0) continue;
+    for (const Operand& tensor : boundary_of(traced_pass(lowering_.graph, {chunk, direction}), Cut::Kind::input)) {
+      builder_.allocate("pipeline receive buffers", tensor.dtype, tensor.elements * idle, Category::buckets);
+    }
+  }
+}
+
 BlockId StageLinks::finish(PassKey pass) { return builder_.finish_block(section_of(pass.direction)); }
 
 BlockId StageLinks::receive(PassKey pass, const Cut& input) {

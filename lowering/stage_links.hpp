@@ -20,7 +20,7 @@ struct PassKey {
 
 const Pass& traced_pass(const ModelGraph& graph, PassKey key);
 
-/// Each function returns a block to call in the micro-batch's slot. No operations may be pending in the builder.
+/// The blocks that it returns are to be called in the micro-batch's slot; they take in any pending operations.
 class StageLinks {
  public:
   explicit StageLinks(Lowering& lowering);
@@ -34,6 +34,8 @@ class StageLinks {
   /// Makes the compute stream wait for them; kNone if they come from this rank.
   BlockId await(PassKey pass, std::int32_t slot) { return posted(pass, slot).await; }
   BlockId send(PassKey pass, const Cut& output);
+  /// Allocates for good what the framework keeps to receive into, beyond the `in_flight` inputs that passes hold.
+  void keep_receive_buffers(std::int32_t chunk, Count in_flight);
 
   /// The sends that may still read a buffer when its pass releases it.
   [[nodiscard]] StreamMask sent_on(BufferId buffer) const;

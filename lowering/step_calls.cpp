@@ -14,13 +14,15 @@ StepCalls::StepCalls(Lowering& lowering, const PolicyHooks& policy)
       links_(lowering),
       actions_(schedule_step(lowering.scenario, lowering.pipeline, lowering.placement.index(GroupRole::pipeline))),
       split_(lowering.pipeline.chunks() * lowering.scenario.grad_accum) {
-  std::int32_t& slots = lowering.builder.program().slot_count;
+  std::vector<std::int32_t> slots(lowering.pipeline.chunks());
   for (const PipelineAction& action : actions_) {
-    slots = std::max(slots, action.slot + 1);
+    slots[action.chunk] = std::max(slots[action.chunk], action.slot + 1);
     if (action.kind != PipelineAction::Kind::backward_input) continue;
     split_[action.chunk * lowering.scenario.grad_accum + action.micro_batch] = true;
   }
-  progress_.resize(lowering.pipeline.chunks() * slots);
+  lowering.builder.program().slot_count = std::ranges::max(slots);
+  progress_.resize(slots.size() * lowering.builder.program().slot_count);
+  for (std::int32_t chunk = 0; chunk < std::ssize(slots); ++chunk) links_.keep_receive_buffers(chunk, slots[chunk]);
 }
 
 void StepCalls::add_to(Phase phase) {

@@ -12,6 +12,7 @@ namespace rankcast {
 
 class StepCalls {
  public:
+  /// Leaves in the builder the operations that set up the pipeline.
   StepCalls(Lowering& lowering, const PolicyHooks& policy);
 
   /// Adds every pass of a step to `phase`, and lowers those that it meets for the first time.

@@ -32,7 +32,11 @@ bool uses_torch_pipelining(const Scenario& job) { return job.pp > 1 && job.spec(
 bool receives_ahead(const Scenario& job) {
   // DeepSpeed's runtime/pipe/p2p.py has blocking calls only.
   if (job.pp == 1 || job.spec().has_zero_config()) return false;
-  return job.schedule != Schedule::one_f_one_b || job.a2a_overlap;
+  if (job.schedule != Schedule::one_f_one_b || job.a2a_overlap) return true;
+  // Plain 1F1B has nothing to do while it waits. Interleaved, PyTorch posts its RECV actions early, and so does
+  // Megatron (overlap_p2p_comm in pipeline_parallel/schedules.py), though not in the releases from before Transformer
+  // Engine.
+  return job.vpp > 1 && (uses_torch_pipelining(job) || job.transformer_engine);
 }
 
 }  // namespace rankcast

@@ -6,6 +6,7 @@
 #include "graph/traced.hpp"
 #include "lowering/lower.hpp"
 #include "program/check.hpp"
+#include "simulator/simulate.hpp"
 #include "support/catch.hpp"
 
 namespace rankcast::test {
@@ -75,6 +76,43 @@ TEST_CASE("PyTorch keeps a stage's activations until its weight pass, and a stor
   };
   CHECK(freed_by_weight_pass("fsdp2") > 1);
   CHECK(freed_by_weight_pass("megatron") < 0.1);  // attention's scores, which are most of it, have gone
+}
+
+TEST_CASE("PyTorch keeps a receive buffer for every micro-batch, and Megatron none") {
+  const auto growth = [](const char* framework) {
+    const auto peak = [&](int micro_batches) {
+      const Scenario job = scenario_of(fmt::format(R"({}, "framework": "{}", "gpus": 3, "pp": 3, "grad_accum": {})",
+                                                   model_of("llama", 3), framework, micro_batches));
+      return simulate(lower(job), *job.machine).ranks.at(1).usage.tensor_bytes.at_rest;
+    };
+    return peak(18) - peak(8);
+  };
+  constexpr Bytes kBoundary = Bytes{64} * 64 * 2;
+  CHECK(growth("fsdp2") == kBoundary * 2 * 10);
+  CHECK(growth("megatron") == 0);
+}
+
+TEST_CASE("the simulated bubble shrinks with each schedule's closed form") {
+  const auto step_time = [](const char* schedule) {
+    const Scenario job = scenario_of(fmt::format(
+        R"("model": {{"model_type": "llama", "num_hidden_layers": 8, "vocab_size": 1024}}, "framework": "megatron",
+           "gpus": 4, "pp": 4, "grad_accum": 8, "seq_len": 8192, {})",
+        schedule));
+    return simulate(lower(job), *job.machine).step_time;
+  };
+  const Nanoseconds plain = step_time(R"("vpp": 1)");
+  const Nanoseconds interleaved = step_time(R"("vpp": 2)");
+  // Of 8 + 3 turns, interleaving saves 1.5.
+  CHECK(static_cast<double>(interleaved) / static_cast<double>(plain) == Approx(9.5 / 11).margin(0.02));
+  CHECK(step_time(R"("schedule": "zero_bubble")") < plain);
+  CHECK(step_time(R"("schedule": "zbv")") < interleaved);
+  CHECK(step_time(R"("schedule": "dualpipev")") < interleaved);
+}
+
+TEST_CASE("a cache flush does not wait for a receive that is posted ahead") {
+  const Scenario job = scenario_of(R"("model": "llama-3.1-70b", "framework": "fsdp2", "gpus": 64, "tp": 4, "pp": 8,
+      "grad_accum": 16, "seq_len": 4096, "schedule": "dualpipe")");
+  CHECK(simulate(lower(job), *job.machine).step_time > 0);
 }
 
 TEST_CASE("recompute_layers repeats that many layers of each virtual stage") {
