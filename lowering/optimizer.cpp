@@ -1,3 +1,4 @@
+// torch/optim/adam.py: _single_tensor_adam, _multi_tensor_adam and _fused_adam.
 #include "lowering/optimizer.hpp"
 
 #include <algorithm>
@@ -73,6 +74,7 @@ void update_fused(Lowering& lowering, OptimizerKind kind, const TensorUpdate& up
                   float gradient_scale) {
   const Scenario& scenario = lowering.scenario;
   const OptimizedTensor& tensor = update.tensor;
+  orthogonalise(lowering, tensor.matrices);
   lowering.builder.launch(
       kernel::OptimizerUpdate{.kind = kind,
                               .lr = static_cast<float>(scenario.lr),
@@ -86,19 +88,28 @@ void update_fused(Lowering& lowering, OptimizerKind kind, const TensorUpdate& up
 
 }  // namespace
 
-OptimizedTensor declare_optimized(Lowering& lowering, const Operand& weights, DType state_dtype, bool decayed) {
+OptimizedTensor declare_optimized(Lowering& lowering, const Operand& weights, DType state_dtype, bool decayed,
+                                  std::span<const LocalId> members) {
   ProgramBuilder& builder = lowering.builder;
-  const OptimizerSpec& optimizer = spec_of(lowering.scenario.optimizer);
+  std::vector<Matrices> matrices = matrices_of(lowering.scenario, lowering.graph, members);
+  const OptimizerSpec& chosen = spec_of(lowering.scenario.optimizer);
+  const OptimizerSpec& optimizer =
+      chosen.whole_matrices && matrices.empty() ? spec_of(OptimizerKind::adamw_fused) : chosen;
   const Tier home = builder.tier_of(weights);
   const Tier tier = home == Tier::pinned || home == Tier::locked ? Tier::pageable : home;
   const MomentShape shape = moment_shape(optimizer, weights.elements.scale, state_dtype);
   const auto declare = [&](const char* name) {
     return builder.declare(name, shape.dtype, shape.elements, Category::optimizer_state, tier);
   };
-  OptimizedTensor tensor{.weights = weights, .decayed = decayed};
+  OptimizedTensor tensor{.weights = weights, .decayed = decayed, .matrices = std::move(matrices)};
   if (optimizer.moments > 0) tensor.first_moment = declare("first moment");
   if (optimizer.moments > 1) tensor.second_moment = declare("second moment");
   return tensor;
+}
+
+OptimizedTensor declare_optimized(Lowering& lowering, const Operand& weights, LocalId parameter) {
+  const DType moments = lowering.types.master == DType::fp32 ? lowering.types.moments : weights.dtype;
+  return declare_optimized(lowering, weights, moments, lowering.graph.parameters[parameter].decayed, {&parameter, 1});
 }
 
 void create_moments(Lowering& lowering, const OptimizedTensor& tensor) {

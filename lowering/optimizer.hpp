@@ -2,8 +2,10 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "lowering/compose.hpp"
+#include "lowering/muon.hpp"
 #include "model/specs/optimizer.hpp"
 
 namespace rankcast {
@@ -13,10 +15,15 @@ struct OptimizedTensor {
   Operand weights;                      // the master copy, where there is one
   Operand first_moment, second_moment;  // absent where the optimizer has none
   bool decayed = true;
+  std::vector<Matrices> matrices;  // that this rank orthogonalises for it
 };
 
-/// Declares the moments in the tier of `weights`, or in pageable memory where that is pinned.
-OptimizedTensor declare_optimized(Lowering& lowering, const Operand& weights, DType state_dtype, bool decayed);
+/// Declares the moments in the tier of `weights`, or in pageable memory where that is pinned. `members` are the
+/// parameters that `weights` has parts of; the optimizer must treat them all alike.
+OptimizedTensor declare_optimized(Lowering& lowering, const Operand& weights, DType state_dtype, bool decayed,
+                                  std::span<const LocalId> members = {});
+/// The same for one parameter or a shard of it, whose moments have the type of `weights` unless the job narrows them.
+OptimizedTensor declare_optimized(Lowering& lowering, const Operand& weights, LocalId parameter);
 /// Allocates and clears them, which PyTorch does in the first step.
 void create_moments(Lowering& lowering, const OptimizedTensor& tensor);
 

@@ -1,3 +1,4 @@
+// torch/nn/utils/clip_grad.py, clip_grad_norm_; megatron/core/optimizer/clip_grads.py.
 #include "lowering/trained_shard.hpp"
 
 #include <algorithm>
@@ -30,7 +31,7 @@ std::vector<CountedUpdate> list_updates(const Lowering& lowering, std::span<cons
           !shard.fragment_states.empty()
               ? shard.fragment_states[index]
               : OptimizedTensor{part_of(shard.state.weights, fragment), part_of(shard.state.first_moment, fragment),
-                                part_of(shard.state.second_moment, fragment)};
+                                part_of(shard.state.second_moment, fragment), true, shard.state.matrices};
       tensor.decayed = decay_all || parameter.decayed;
       updates.push_back({{tensor, part_of(shard.gradient, fragment), part_of(shard.rounded_weights, fragment)},
                          share * norm_share(lowering, parameter)});
@@ -77,6 +78,44 @@ void scale_in_place(Lowering& lowering, std::span<const CountedUpdate> updates) 
   }
 }
 
+void update_by_group(Lowering& lowering, std::span<const CountedUpdate> updates, const Operand& clip_factor) {
+  for (const bool decayed : {true, false}) {
+    std::vector<TensorUpdate> group;
+    for (const CountedUpdate& counted : updates) {
+      if (counted.update.tensor.decayed == decayed) group.push_back(counted.update);
+    }
+    update_group(lowering, lowering.scenario.optimizer, group, clip_factor);
+  }
+}
+
+/// megatron/core/optimizer/cpu_offloading/hybrid_optimizer.py, HybridDeviceOptimizer.step, with its copies overlapped:
+/// the host updates a tensor as soon as its gradient has arrived, and casts the weights as it copies them back.
+void update_on_host(Lowering& lowering, std::span<const TrainedShard> shards, const Operand& clip_factor) {
+  ProgramBuilder& builder = lowering.builder;
+  std::vector<EventId> arrived;
+  builder.wait_stream(Stream::device_to_host, Stream::compute);
+  for (const TrainedShard& shard : shards) {
+    const auto stream = builder.on(Stream::device_to_host);
+    builder.copy(shard.gradient, shard.host_gradient);
+    builder.record(arrived.emplace_back(builder.declare_event()));
+  }
+  for (std::size_t index = 0; index < shards.size(); ++index) {
+    TrainedShard staged = shards[index];
+    const Operand& weights = shards[index].rounded_weights;
+    const auto host = builder.on(Stream::host);
+    builder.wait(arrived[index]);
+    staged.gradient = staged.host_gradient;
+    staged.rounded_weights =
+        builder.allocate("updated weights", weights.dtype, weights.elements, Category::temporaries, Tier::pageable);
+    if (lowering.native()) builder.fill(staged.rounded_weights);  // the padding between parameters
+    update_by_group(lowering, list_updates(lowering, {&staged, 1}, false), clip_factor);
+    const auto stream = builder.on(Stream::host_to_device);
+    builder.copy(staged.rounded_weights, weights);
+    builder.release(staged.rounded_weights);
+  }
+  builder.wait_stream(Stream::compute, Stream::host_to_device);
+}
+
 }  // namespace
 
 std::vector<Fragment> fragments_within(const ModelGraph& graph, std::span<const FlatEntry> entries, Count begin,
@@ -107,11 +146,13 @@ void clip_and_update(Lowering& lowering, std::span<const TrainedShard> shards, b
     for (const TrainedShard& shard : shards) builder.all_reduce(lowering.copy_holders(), shard.gradient);
   }
   const bool on_host = !shards.empty() && builder.tier_of(shards.front().gradient) != Tier::device;
+  const bool offloaded = !shards.empty() && shards.front().host_gradient;
   if (on_host) builder.synchronize();
   const auto stream = builder.on(on_host ? Stream::host : Stream::compute);
 
   const Rank data_ranks = lowering.placement.size(GroupRole::data);
-  const bool spread = std::ranges::any_of(shards, [&](const TrainedShard& shard) { return shard.copies < data_ranks; });
+  const bool spread =
+      std::ranges::any_of(shards, [&](const TrainedShard& shard) { return shard.copies != data_ranks; });
   const std::vector<CountedUpdate> updates = list_updates(lowering, shards, spread);
   if (lowering.types.loss_scaling) {
     scale_in_place(lowering, updates);
@@ -120,21 +161,21 @@ void clip_and_update(Lowering& lowering, std::span<const TrainedShard> shards, b
   Operand factor;
   if (scenario.grad_clip > 0) {
     factor = measure_norm(lowering, updates, spread, on_host ? Tier::pageable : Tier::device);
+    if (offloaded) factor = move_scalar(builder, factor, Tier::pageable);
     scale_in_place(lowering, updates);
   }
 
   if (first_step) {
+    const auto home = builder.on(offloaded ? Stream::host : builder.stream());
     for (const TrainedShard& shard : shards) {
       create_moments(lowering, shard.state);
       for (const OptimizedTensor& state : shard.fragment_states) create_moments(lowering, state);
     }
   }
-  for (const bool decayed : {true, false}) {
-    std::vector<TensorUpdate> group;
-    for (const CountedUpdate& counted : updates) {
-      if (counted.update.tensor.decayed == decayed) group.push_back(counted.update);
-    }
-    update_group(lowering, scenario.optimizer, group, factor);
+  if (offloaded) {
+    update_on_host(lowering, shards, factor);
+  } else {
+    update_by_group(lowering, updates, factor);
   }
   if (factor) builder.release(factor);
   if (!lowering.native()) builder.synchronize();  // training loops read the loss of every step

@@ -35,6 +35,8 @@ struct TrainedShard {
   bool updated_whole = false;  // as one tensor, which makes all ranks alike; else fragment by fragment
   Rank copies = 1;             // ranks of GroupRole::data that hold these same elements
   std::vector<OptimizedTensor> fragment_states;  // where each fragment has moments of its own, and `state` has none
+  Operand
+      host_gradient;  // where only the update runs on the host: its copy of `gradient`, which is clipped on the device
 };
 
 /// Tells the executor where the trained values are.

@@ -16,6 +16,7 @@
 #include "model/resolution/idle_keys.hpp"
 #include "model/resolution/inputs.hpp"
 #include "model/resolution/replacements.hpp"
+#include "model/resolution/savers.hpp"
 #include "model/scenario_keys.hpp"
 
 namespace rankcast {
@@ -38,6 +39,7 @@ std::vector<std::string_view> keys_that_matter(const Scenario& scenario) {
   add_if(scenario.offload_optimizer != Offload::none || scenario.offload_param != Offload::none, "pin_memory");
   add_if(scenario.spec().wraps_modules() && scenario.grad_accum > 1 && scenario.pp == 1, "no_sync");
   add_if(!scenario.spec().runs_transformers(), "transformer_engine");
+  add_if(scenario.precision == Precision::fp8, "fp8_recipe");
   add_if(scenario.tp > 1, "sequence_parallel");
   add_if(scenario.cp > 1, "cp_kind");
   add_if(has_moe && scenario.moe.num_experts == 0, "experts");
@@ -120,6 +122,7 @@ Scenario settle(Settings& settings, const ScenarioInputs::Loaded& loaded) {
     settings.warn(fmt::format("the DeepSpeed config is not used under framework {}", shown(settings.at("framework"))));
   }
   assume_defaults(settings, *scenario.model, *scenario.machine);
+  assume_savers(settings);
   assign_fields(settings, scenario);
   // Where the layout does not divide the GPUs, check_scenario() says so, and the batch is beside the point.
   if (scenario.gpus % (scenario.tp * scenario.pp * scenario.cp) == 0) settle_batch(settings, scenario.dp());
@@ -135,6 +138,7 @@ Scenario settle(Settings& settings, const ScenarioInputs::Loaded& loaded) {
   }
   warn_of_idle_keys(scenario, settings);
   report_replacements(scenario, settings);
+  report_savers(scenario, settings);
   scenario.unmodelled = settings.unmodelled();
   if (!under_deepspeed) std::erase_if(scenario.unmodelled, [](const auto& each) { return each.key == "deepspeed"; });
   for (const Unmodelled& setting : scenario.unmodelled) settings.warn(describe(setting));

@@ -36,7 +36,8 @@ enum class RecomputedModule : std::uint8_t { core_attn, layernorm, mla_up_proj, 
 enum class GraphScope : std::uint8_t { attn, mlp, moe_router, moe_preprocess, moe, full_iteration };
 
 struct MoeSettings {
-  std::optional<double> capacity_factor;  // set: every expert is padded to capacity
+  std::optional<double> capacity_factor;  // set: an expert takes at most this many times the mean load
+  bool pad_to_capacity = true;            // else tokens are only dropped
   Count min_capacity = 4;
   bool drop_tokens = true;
   Count max_group_size = 178'956'971;  // 0: one optimizer group for all experts

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "lowering/compose.hpp"
+#include "lowering/muon.hpp"
 
 namespace rankcast::zero {
 namespace {
@@ -26,12 +26,13 @@ std::vector<LocalId> dealt_round_robin(const std::vector<LocalId>& members, Coun
 std::vector<ParameterGroup> parameter_groups(const Scenario& scenario, const ModelGraph& graph,
                                              Count max_expert_elements) {
   std::vector<ParameterGroup> groups;
-  const auto collect = [&](bool expert, bool decayed) {
+  const auto collect = [&](bool expert, bool decayed, bool matrices) {
     Count filled = 0;
     for (LocalId id = 0; id < std::ssize(graph.parameters); ++id) {
       const LocalParameter& parameter = graph.parameters[id];
       const bool decays = parameter.decayed || scenario.param_groups == ParamGroups::single;
       if (!parameter.trainable || parameter.expert != expert || decays != decayed) continue;
+      if (is_orthogonalised(scenario, parameter) != matrices) continue;
       if (expert && max_expert_elements > 0 && filled + parameter.elements > max_expert_elements) filled = 0;
       if (filled == 0) groups.push_back({{}, decayed, expert});
       groups.back().members.push_back(id);
@@ -39,7 +40,8 @@ std::vector<ParameterGroup> parameter_groups(const Scenario& scenario, const Mod
     }
   };
   for (const bool expert : {false, true}) {
-    for (const bool decayed : {true, false}) collect(expert, decayed);
+    collect(expert, true, true);
+    for (const bool decayed : {true, false}) collect(expert, decayed, false);
   }
   return groups;
 }

@@ -21,6 +21,7 @@ void ReplicatedWeights::flatten(Partitioning partitioning, Tier master_tier) {
     if (partition.group.owners > 1)
       partition.owner = engine_.lowering.placement.index(replicas_of(partition.group.expert));
     partition.fragments = partition.group.fragments_of(partition.owner);
+    const auto experts = engine_.builder.for_experts(partition.group.expert);
     move_into_flat(partition);
     create_master(partition, master_tier);
     partitions_.push_back(std::move(partition));
@@ -71,7 +72,11 @@ void ReplicatedWeights::create_master(FlatPartition& partition, Tier tier) {
   builder.release(clone);
   if (tier == Tier::device) resident_ += master.bytes().scale;
 
-  partition.state = declare_optimized(engine_.lowering, master, engine_.types.moments, partition.group.decayed);
+  // Muon works on every matrix that the partition touches (runtime/zero/stage_1_and_2.py, get_flat_partition).
+  std::vector<LocalId> touched;
+  for (const OwnedFragment& fragment : partition.fragments) touched.push_back(fragment.parameter);
+  partition.state =
+      declare_optimized(engine_.lowering, master, engine_.types.moments, partition.group.decayed, touched);
   for (const OwnedFragment& fragment : partition.fragments) {
     engine_.locate_master(fragment.parameter, fragment.first, master.slice(fragment.position, fragment.elements));
   }

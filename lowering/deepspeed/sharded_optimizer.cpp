@@ -49,11 +49,13 @@ void ShardedOptimizer::start() {
 
 SubGroupState ShardedOptimizer::create_state(const SubGroup& group, Tier tier) {
   ProgramBuilder& builder = engine_.builder;
+  const auto experts = builder.for_experts(group.expert);
   const DType dtype = engine_.types.master;
   const Operand shards = weights_.read(group);
   // A copy even where the types agree: DeepSpeed's test for sharing the shards compares a device with a string.
   const Operand master = builder.declare("master weights", dtype, group.elements, Category::master_weights, tier);
-  SubGroupState state{declare_optimized(engine_.lowering, master, engine_.types.moments, group.decayed)};
+  SubGroupState state{declare_optimized(engine_.lowering, master, engine_.types.moments, group.decayed, group.members)};
+  state.tensor.matrices.clear();  // they are orthogonalised as their gradients are reduced
   if (engine_.offloads_optimizer()) {
     state.gradient = builder.declare("sub-group's fp32 gradient", dtype, group.elements, Category::gradients,
                                      tier == Tier::pageable ? engine_.offload_tier() : tier);
@@ -82,6 +84,7 @@ SubGroupState ShardedOptimizer::create_state(const SubGroup& group, Tier tier) {
 
 void ShardedOptimizer::accumulate(std::span<const ReducedShard> shards, const MicroStep& pass) {
   ProgramBuilder& builder = engine_.builder;
+  orthogonalise_bucket(shards);
   for (const ReducedShard& shard : shards) {
     const auto scope = builder.within(engine_.parameters[shard.parameter].module);
     const Operand sum = accumulator(shard.parameter).slice(0, shard.values.elements.scale);
@@ -94,6 +97,37 @@ void ShardedOptimizer::accumulate(std::span<const ReducedShard> shards, const Mi
     }
   }
   if (pass.last) sum_over_replicas(shards);
+}
+
+/// runtime/zero/stage3.py, _apply_distributed_muon_update: a bucket's momenta are gathered, its matrices dealt round
+/// the ranks, and updates and momenta gathered again. The first rank's share stands for everyone's, since all wait for
+/// it.
+void ShardedOptimizer::orthogonalise_bucket(std::span<const ReducedShard> shards) {
+  if (!spec_of(engine_.scenario.optimizer).whole_matrices) return;
+  ProgramBuilder& builder = engine_.builder;
+  std::vector<LocalId> members, own;
+  for (const ReducedShard& shard : shards) {
+    if (is_orthogonalised(engine_.scenario, engine_.parameters[shard.parameter])) members.push_back(shard.parameter);
+  }
+  std::vector<Operand> momenta;
+  const auto gather = [&](std::size_t index) {
+    const Shard& shard = weights_.shards()[members[index]];
+    builder.all_gather(engine_.lowering.group(shard.role), shard.part_of(momenta[index]), momenta[index]);
+  };
+  for (std::size_t index = 0; index < members.size(); ++index) {
+    const Shard& shard = weights_.shards()[members[index]];
+    momenta.push_back(
+        builder.allocate("gathered momentum", engine_.types.reduction, shard.padded_whole(), Category::temporaries));
+    builder.fill(momenta.back());
+    gather(index);
+    if (index % shard.ranks == 0) own.push_back(members[index]);
+  }
+  orthogonalise(engine_.lowering, matrices_of(engine_.scenario, engine_.lowering.graph, own));
+  for (std::size_t index = 0; index < members.size(); ++index) {
+    gather(index);  // the update
+    gather(index);
+    builder.release(momenta[index]);
+  }
 }
 
 /// The sum lives on the host and is added to on the device. It comes back up even when there is nothing to add.

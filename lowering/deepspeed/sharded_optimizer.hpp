@@ -25,6 +25,7 @@ class ShardedOptimizer {
   [[nodiscard]] bool on_disk(const SubGroupState& state) const;
   [[nodiscard]] Operand accumulator(LocalId parameter) const;
   SubGroupState create_state(const SubGroup& group, Tier tier);
+  void orthogonalise_bucket(std::span<const ReducedShard> shards);
   void accumulate_on_host(const ReducedShard& shard, const MicroStep& pass);
   void sum_over_replicas(std::span<const ReducedShard> shards);
   void update(std::size_t sub_group, const SubGroupState& state, bool needs_moments);

@@ -75,7 +75,7 @@ class PerTensorOptimizer : public UnbucketedState {
         const Operand master =
             has_masters_ ? engine.cast(weights.of(id), engine.types.master, "master weights", Category::master_weights)
                          : weights.of(id);
-        states_[id] = declare_optimized(engine.lowering, master, engine.types.moments, group.decayed);
+        states_[id] = declare_optimized(engine.lowering, master, engine.types.moments, group.decayed, {&id, 1});
         if (has_masters_) create_moments(engine.lowering, states_[id]);
         engine.locate_master(id, 0, master);
       }

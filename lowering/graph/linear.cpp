@@ -1,3 +1,5 @@
+// megatron/core/tensor_parallel/layers.py, LinearWithGradAccumulationAndAsyncCommunication; torch.nn.Linear; and
+// peft/tuners/lora/layer.py, Linear.forward.
 #include "lowering/graph/linear.hpp"
 
 #include <algorithm>
@@ -5,6 +7,8 @@
 
 #include "lowering/graph/eager.hpp"
 #include "lowering/graph/exchange.hpp"
+#include "lowering/graph/fp8.hpp"
+#include "lowering/graph/tensor_overlap.hpp"
 #include "lowering/graph/views.hpp"
 
 namespace rankcast::graph {
@@ -41,18 +45,21 @@ void launch_matmul(Tracer& t, const Kernel& kernel, const Operand& a, const Oper
   }
 }
 
-/// Scaled by its largest magnitude, which takes a pass of its own.
-Tensor in_fp8(Tracer& t, const Tensor& x) {
-  const Tensor largest = t.opaque(Pattern::reduction, "largest magnitude", {DType::fp32, 1}, {x});
-  return t.pointwise("fp8 copy", x.shape().as(DType::fp8), {x, largest});
-}
-
-/// Quantised weights are expanded, and fp8 copies made, for each matmul. Transformer Engine keeps its copies.
+/// Quantised weights are expanded for each matmul.
 Tensor readable_weight(Tracer& t, const Tensor& weight, const LinearMatmuls& matmuls) {
   if (weight.dtype == DType::uint8) {
     return t.pointwise("dequantised weight", {t.types.compute, matmuls.form.out, matmuls.in}, {weight});
   }
-  return matmuls.form.fp8 && !t.code.transformer_engine ? in_fp8(t, weight) : weight;
+  return matmuls.form.fp8 ? fp8_weight(t, weight) : weight;
+}
+
+/// A matmul with a weight, over any of its rows.
+MatmulOfRows by_rows(Tracer& t, LinearMatmuls matmuls, Kernel (LinearMatmuls::*kernel)() const, const Operand& weight,
+                     const Operand& bias) {
+  return [&t, matmuls, kernel, weight, bias](Count rows, const Operand& input, const Operand& output) mutable {
+    matmuls.rows = rows;
+    launch_matmul(t, (matmuls.*kernel)(), input, weight, bias, output);
+  };
 }
 
 struct MatmulBackward {
@@ -89,29 +96,69 @@ struct MatmulBackward {
     return dw;
   }
 
+  /// The gradient of a reduced output is gathered beside the input gradient. Returns that; `dy` becomes whole.
+  [[nodiscard]] Tensor input_gradient_while_gathering(Oriented& dy, DType dtype) const {
+    const Tensor readable = readable_weight(t, weight, matmuls);
+    Tensor dx = t.empty("input gradient", {dtype, matmuls.rows, matmuls.in});
+    dy.along_columns = multiply_while_gathering(t, dy.along_rows, dx,
+                                                by_rows(t, matmuls, &LinearMatmuls::input_gradient, readable, {}));
+    return dx;
+  }
+
   /// In a matmul that opens a region, the input's gather hides behind the input gradient, and that gradient's
   /// reduction behind the weight gradient.
   void operator()(Step& step) const {
+    const MatmulForm& form = matmuls.form;
     const Tensor& whole_dy = step.dy[0];
-    const bool overlaps = matmuls.form.opens_region;
-    const bool regathers = overlaps && t.layout.sequence_parallel && step.wants(1);
-    const Tensor dy = matmuls.form.fp8 ? in_fp8(t, whole_dy) : whole_dy;
-    const Tensor input = regathers ? gathered_rows(t, x, Stream::exchange) : x;
-    Tensor partial = step.wants(0) ? input_gradient(dy, whole_dy.dtype) : Tensor();
+    const bool regathers = form.opens_region && t.layout.sequence_parallel && step.wants(1);
+    Oriented dy{whole_dy, whole_dy};
+    if (form.fp8) dy = in_fp8(t, whole_dy, true, step.wants(1) && !form.closes_region);
+    Tensor input = form.fp8 && x && x.dtype != DType::fp8 ? in_fp8(t, x, false, true).along_columns : x;
+    if (regathers) input = gathered_rows(t, input, Stream::exchange);
+    Tensor partial;
+    if (form.closes_region) {
+      partial = input_gradient_while_gathering(dy, whole_dy.dtype);
+    } else if (step.wants(0)) {
+      partial = input_gradient(dy.along_rows, whole_dy.dtype);
+    }
     if (regathers) t.builder.wait_stream(Stream::compute, Stream::exchange);
-    if (overlaps && partial) {
+    if (form.opens_region && partial) {
       step.dx[0] = reduced_rows(t, t.layout.sequence_parallel ? partial : std::exchange(partial, {}), Stream::exchange);
     } else {
       step.dx[0] = std::move(partial);
     }
-    if (step.wants(1)) t.tape.weight_gradient(step, 1, [*this, dy, input] { return weight_gradient(dy, input); });
-    if (step.wants(2)) {
-      const Count width = matmuls.form.out;
-      step.dx[2] = t.compute(kernel::ColumnSum{width}, "bias gradient", {whole_dy.dtype, width}, {whole_dy});
+    if (step.wants(1)) {
+      t.tape.weight_gradient(step, 1,
+                             [*this, columns = dy.along_columns, input] { return weight_gradient(columns, input); });
     }
-    if (overlaps) t.builder.wait_stream(Stream::compute, Stream::exchange);
+    if (step.wants(2)) {
+      step.dx[2] = t.compute(kernel::ColumnSum{form.out}, "bias gradient", {whole_dy.dtype, form.out}, {whole_dy});
+    }
+    if (form.opens_region) t.builder.wait_stream(Stream::compute, Stream::exchange);
   }
 };
+
+/// The forward matmul, with the collective that belongs to it.
+Tensor output_of(Tracer& t, const LinearMatmuls& matmuls, const Tensor& input, const Tensor& weight, const Tensor& bias,
+                 DType dtype) {
+  const MatmulForm& form = matmuls.form;
+  const bool sharded = form.opens_region && t.layout.sequence_parallel;
+  const bool gathers_beside = sharded && t.code.overlaps_tensor_traffic;
+  const Tensor whole = sharded && !gathers_beside ? gathered_rows(t, input) : input;
+  const Tensor readable = readable_weight(t, weight, matmuls);
+  const Shape shape{dtype, matmuls.rows, form.out};
+  if (form.closes_region) {
+    return multiply_while_scattering(t, input, shape, by_rows(t, matmuls, &LinearMatmuls::output, readable, bias));
+  }
+  Tensor y = t.empty(form.name, shape);
+  if (gathers_beside) {
+    multiply_while_gathering(t, input, y, by_rows(t, matmuls, &LinearMatmuls::output, readable, bias));
+  } else {
+    launch_matmul(t, matmuls.output(), whole, readable, bias, out(y));
+  }
+  if (form.custom) t.saved_here();
+  return y;
+}
 
 /// In place.
 Tensor add_bias(Tracer& t, Tensor y, const Tensor& bias) {
@@ -146,7 +193,9 @@ Tensor add_adapter(Tracer& t, const Tensor& x, const Tensor& base, const Linear&
 
 struct LayerOptions {
   bool opens_region = false;
+  bool closes_region = false;
   bool with_bias = true;
+  bool narrows = true;
 };
 
 Tensor base_matmul(Tracer& t, const Tensor& x, const Linear& layer, const char* name, LayerOptions options) {
@@ -157,8 +206,9 @@ Tensor base_matmul(Tracer& t, const Tensor& x, const Linear& layer, const char* 
   MatmulForm form = form_of(t, layer.weight, x.width, name);
   form.transposed = layer.transposed;
   form.custom &= !layer.transposed;
-  form.fp8 = t.types.fp8 && layer.module != t.model.head.module;
+  form.fp8 = t.types.fp8 && options.narrows && layer.module != t.model.head.module;
   form.opens_region = options.opens_region;
+  form.closes_region = options.closes_region;
   return matmul(t, input, weight, bias, form);
 }
 
@@ -178,20 +228,26 @@ Tensor matmul_weight(Tracer& t, ParameterId parameter) {
 }
 
 Tensor matmul(Tracer& t, const Tensor& x, const Tensor& weight, const Tensor& bias, const MatmulForm& form) {
-  const Tensor own = form.fp8 ? in_fp8(t, x) : x;
-  const Tensor input = form.opens_region && t.layout.sequence_parallel ? gathered_rows(t, own) : own;
-  const LinearMatmuls matmuls{form, input.rows(), x.width};
-  const Tensor readable = readable_weight(t, weight, matmuls);
-  Tensor y = t.empty(form.name, {x.dtype, matmuls.rows, form.out});
-  launch_matmul(t, matmuls.output(), input, readable, bias, out(y));
-  if (form.custom) t.saved_here();
+  const bool sharded = form.opens_region && t.layout.sequence_parallel;
+  const LinearMatmuls matmuls{form, x.rows() * (sharded ? t.layout.tp : 1), x.width};
+  const bool saves = weight.tracked() || form.custom;
+  // megatron/core/extensions/transformer_engine.py, set_save_original_input.
+  const bool saves_original = x.saved_anyway && !t.types.fp8_format.keeps_history;
+  Oriented input{x, x};
+  if (form.fp8) input = in_fp8(t, x, true, saves && t.tape.recording && !saves_original);
+  Tensor y = output_of(t, matmuls, input.along_rows, weight, bias, x.dtype);
   return t.tape.record(std::move(y), {x.slot, weight.slot, bias.slot},
-                       MatmulBackward{t, matmuls, kept_if(weight.tracked() || form.custom, own), weight});
+                       MatmulBackward{t, matmuls, kept_if(saves, saves_original ? x : input.along_columns), weight});
 }
 
 Tensor linear(Tracer& t, const Tensor& x, const Linear& layer, const char* name) {
   const ModuleCall call(t, layer.module);
   return apply_layer(t, x, layer, name, {});
+}
+
+Tensor linear_in_16_bits(Tracer& t, const Tensor& x, const Linear& layer, const char* name) {
+  const ModuleCall call(t, layer.module);
+  return apply_layer(t, x, layer, name, {.narrows = false});
 }
 
 Tensor linear_in_fp32(Tracer& t, const Tensor& x, const Linear& layer, const char* name) {
@@ -217,8 +273,9 @@ Tensor row_linear(Tracer& t, const Tensor& x, const Linear& layer, const char* n
   const ModuleCall call(t, layer.module);
   // The bias must be added once, after the sum.
   const bool bias_after_sum = t.layout.tp > 1 && !t.code.defers_bias && layer.bias != kNone;
-  Tensor y = apply_layer(t, x, layer, name, {.with_bias = !bias_after_sum});
-  y = leave_tensor_region(t, std::move(y));
+  const bool overlaps = t.code.overlaps_tensor_traffic && layer.lora_a == kNone;
+  Tensor y = apply_layer(t, x, layer, name, {.closes_region = overlaps, .with_bias = !bias_after_sum});
+  if (!overlaps) y = leave_tensor_region(t, std::move(y));
   return bias_after_sum ? add_bias(t, std::move(y), t.weight(layer.bias)) : y;
 }
 

@@ -10,10 +10,11 @@ struct MatmulForm {
   const char* name = "projection";
   bool transposed = false;  // the weight is [in, out]
   bool fp8 = false;
-  bool opens_region = false;  // Megatron's column-parallel matmul, which overlaps its own collectives
-  bool custom = false;        // ZeRO-3's function, which saves its input even for a frozen weight
-  Count groups = 0;           // of experts, if it is a grouped matmul
-  CountsId split = kNone;     // as in kernel::GroupedMatmul
+  bool opens_region = false;   // Megatron's column-parallel matmul, which overlaps its own collectives
+  bool custom = false;         // ZeRO-3's function, which saves its input even for a frozen weight
+  Count groups = 0;            // of experts, if it is a grouped matmul
+  CountsId split = kNone;      // as in kernel::GroupedMatmul
+  bool closes_region = false;  // a row-parallel matmul that overlaps the reduction of its output
 };
 
 /// x · weightᵀ + bias, on operands that already have the type of the matmul. The weight may be quantised.
@@ -23,6 +24,8 @@ Tensor matmul_weight(Tracer& t, ParameterId parameter);
 
 /// A layer that tensor parallelism does not split, or one inside a region that the caller has entered.
 Tensor linear(Tracer& t, const Tensor& x, const Linear& layer, const char* name);
+/// The same, but never in fp8, as routers and gates compute.
+Tensor linear_in_16_bits(Tracer& t, const Tensor& x, const Linear& layer, const char* name);
 /// The same in fp32, on copies of its input and weight, as routers compute.
 Tensor linear_in_fp32(Tracer& t, const Tensor& x, const Linear& layer, const char* name);
 

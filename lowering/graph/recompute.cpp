@@ -1,6 +1,10 @@
 #include "lowering/graph/recompute.hpp"
 
+#include <algorithm>
+#include <set>
 #include <utility>
+
+#include "lowering/graph/kept_outputs.hpp"
 
 namespace rankcast::graph {
 namespace {
@@ -14,13 +18,15 @@ struct Recomputation {
   Rerun rerun;
   Region region;
   std::vector<SlotId> parameters;
+  KeptOutputs kept;
 
   /// Records the region's steps, and returns the slot of its output.
   [[nodiscard]] SlotId run_again(std::span<const Tensor> inputs) const {
     const std::size_t begin = t.position();
     const ScopedValue category(t.category, Category::activations);
     const SlotId output = region(inputs).slot;
-    if (rerun == Rerun::until_saved) t.drop_unneeded_tail(begin);
+    if (rerun != Rerun::whole) t.drop_unneeded_tail(begin);
+    kept.stand_in_since(t, begin);
     return output;
   }
 
@@ -47,6 +53,7 @@ Tensor run_unrecorded(Tracer& t, std::span<const Tensor> inputs, const Region& r
 
 Tensor checkpoint_with(Tracer& t, std::span<const Tensor> inputs, Rerun rerun, Region region, Restore restore) {
   std::vector<SlotId> parameters;
+  const std::size_t begin = t.position();
   Tensor output = run_unrecorded(t, inputs, region, parameters);
   std::vector<SlotId> slots;
   bool differentiable = !parameters.empty();
@@ -55,20 +62,62 @@ Tensor checkpoint_with(Tracer& t, std::span<const Tensor> inputs, Rerun rerun, R
     differentiable |= input.tracked();
   }
   if (!differentiable) return output;
+  KeptOutputs kept = rerun == Rerun::per_op ? KeptOutputs(t, begin) : KeptOutputs();
   t.tape.hold(parameters, 1);
   t.tape.push({&output, 1}, slots,
-              Recomputation{t, std::move(restore), rerun, std::move(region), std::move(parameters)});
+              Recomputation{t, std::move(restore), rerun, std::move(region), std::move(parameters), std::move(kept)});
   return output;
 }
 
 }  // namespace
 
-Rerun usual_rerun(const Tracer& t) { return t.code.reruns_whole_region ? Rerun::whole : Rerun::until_saved; }
+Rerun usual_rerun(const Tracer& t) {
+  if (t.scenario.recompute == Recompute::per_op) return Rerun::per_op;
+  return t.code.reruns_whole_region ? Rerun::whole : Rerun::until_saved;
+}
 
 Tensor checkpoint(Tracer& t, std::span<const Tensor> inputs, Rerun rerun, Region region) {
   if (!t.tape.recording) return region(inputs);
   return checkpoint_with(t, inputs, rerun, std::move(region),
                          [saved = std::vector(inputs.begin(), inputs.end())] { return saved; });
+}
+
+Tensor CheckpointWithoutOutput::run(std::span<const Tensor> inputs, const Region& region) {
+  if (!enabled_) return region(inputs);
+  return run_several(inputs, [&](std::span<const Tensor> given) { return std::vector{region(given)}; }).front();
+}
+
+std::vector<Tensor> CheckpointWithoutOutput::run_several(std::span<const Tensor> inputs, const SeveralOutputs& region) {
+  if (!enabled_) return region(inputs);
+  held_.assign(inputs.begin(), inputs.end());
+  const std::size_t begin = t_.position();
+  std::vector<Tensor> outputs = region(inputs);
+  const std::span<const Op> ops = t_.ops_since(begin);
+
+  std::set<BufferId> survivors;  // made by the region and still alive: its outputs, and what it has saved
+  for (const Op& op : ops) {
+    if (op.kind == OpKind::allocate) survivors.insert(op.subject);
+    if (op.kind == OpKind::release) survivors.erase(op.subject);
+  }
+  for (Tensor& output : outputs) {
+    if (survivors.erase(output.buffer) > 0) discarded_.push_back(output);
+    output.saved_anyway = true;
+    held_.push_back(output);
+  }
+  std::ranges::copy_if(ops, std::back_inserter(refill_),
+                       [&](const Op& op) { return op.kind != OpKind::allocate || !survivors.contains(op.subject); });
+  return outputs;
+}
+
+Tensor CheckpointWithoutOutput::discard_until_gradient_of(Tensor consumed) {
+  if (discarded_.empty() || !consumed.tracked()) return consumed;
+  for (const Operand& output : std::exchange(discarded_, {})) t_.builder.release(output);
+  const SlotId slot = consumed.slot;
+  return t_.tape.record(std::move(consumed), {slot},
+                        [&t = t_, held = std::move(held_), refill = std::move(refill_)](Step& step) {
+                          t.builder.append(refill);
+                          step.dx[0] = step.take();
+                        });
 }
 
 struct OffloadedCheckpoints::Parked {

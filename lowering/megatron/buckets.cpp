@@ -1,3 +1,4 @@
+// megatron/core/distributed/param_and_grad_buffer.py, _ParamAndGradBuffer.
 #include "lowering/megatron/buckets.hpp"
 
 #include <algorithm>
@@ -20,12 +21,49 @@ Count bucket_limit(const Lowering& lowering) {
   return std::max<Count>(40'000'000, Count{1'000'000} * lowering.placement.size(GroupRole::data));
 }
 
-void allocate_buffer(Lowering& lowering, const std::vector<LocalId>& members, std::vector<MegatronBucket>& buckets) {
+/// megatron/core/optimizer/layer_wise_optimizer.py, _compute_per_buffer_param_layout: a bucket grows until it has about
+/// a largest matrix for every rank.
+Count least_bucket_of_matrices(const Lowering& lowering, const std::vector<LocalId>& members, Rank ranks) {
+  Count largest = 0;
+  for (const auto& [id, count] : matrices_of(lowering.scenario, lowering.graph, members)) {
+    largest = std::max(largest, lowering.graph.parameters[id].elements / count);
+  }
+  return largest * ranks * 9 / 10;
+}
+
+/// Deals whole matrices to the ranks, largest first, and returns the elements of the fullest shard, to which the others
+/// are padded. That rank's work stands for everyone's, since all wait for it.
+Count deal_matrices(const Lowering& lowering, MegatronBucket& bucket, Rank ranks) {
+  std::vector<LocalId> members;
+  for (const FlatEntry& entry : bucket.entries) members.push_back(entry.parameter);
+  std::vector<Matrices> all = matrices_of(lowering.scenario, lowering.graph, members);
+  const auto size_of_one = [&](const Matrices& each) {
+    return ceil_div(lowering.graph.parameters[each.parameter].elements, each.count);
+  };
+  std::ranges::sort(all, std::greater(),
+                    [&](const Matrices& each) { return std::pair(size_of_one(each), each.parameter); });
+  std::vector<Count> loads(ranks);
+  std::vector<std::vector<Matrices>> dealt(ranks);
+  for (const Matrices& each : all) {
+    for (Count matrix = 0; matrix < each.count; ++matrix) {
+      const auto emptiest = std::ranges::min_element(loads) - loads.begin();
+      loads[emptiest] += round_up(size_of_one(each), kTensorAlignment);
+      dealt[emptiest].push_back({each.parameter});
+    }
+  }
+  const auto fullest = std::ranges::max_element(loads);
+  bucket.owned_matrices = std::move(dealt[fullest - loads.begin()]);
+  return *fullest;
+}
+
+void allocate_buffer(Lowering& lowering, const std::vector<LocalId>& members, DType dtype,
+                     std::vector<MegatronBucket>& buckets) {
   const std::vector<LocalParameter>& parameters = lowering.graph.parameters;
   const LocalParameter& typical = parameters[members.front()];
   const Group replicas = lowering.placement.group(replicas_of(typical.expert));
   const bool distributed = lowering.scenario.zero_stage > 0;
-  const Count limit = bucket_limit(lowering);
+  const Rank owners = distributed ? replicas.size : 1;
+  const Count limit = std::max(bucket_limit(lowering), least_bucket_of_matrices(lowering, members, owners));
 
   const std::size_t first_bucket = buckets.size();
   std::vector<Count> sizes;
@@ -38,12 +76,16 @@ void allocate_buffer(Lowering& lowering, const std::vector<LocalId>& members, st
     buckets.back().entries.push_back({id, offset});
     sizes.back() = offset + parameters[id].elements;
   }
+  for (std::size_t index = 0; index < sizes.size() && is_orthogonalised(lowering.scenario, typical); ++index) {
+    sizes[index] = std::max(sizes[index], owners * deal_matrices(lowering, buckets[first_bucket + index], owners));
+  }
   for (Count& size : sizes) size = round_up(size, distributed ? std::lcm(Count{replicas.size}, kBucketAlignment) : 1);
 
   ProgramBuilder& builder = lowering.builder;
+  const auto experts = builder.for_experts(typical.expert);
   const Count total = std::accumulate(sizes.begin(), sizes.end(), Count{0});
-  const DType gradient_dtype = typical.dtype == DType::fp32 ? DType::fp32 : lowering.scenario.grad_dtype;
-  const Operand weights = builder.allocate("weight buffer", typical.dtype, total, Category::weights);
+  const DType gradient_dtype = typical.dtype == DType::fp32 ? DType::fp32 : lowering.types.accumulation;
+  const Operand weights = builder.allocate("weight buffer", dtype, total, Category::weights);
   const Operand gradients = builder.allocate("gradient buffer", gradient_dtype, total, Category::gradients);
   builder.fill(weights);
   builder.fill(gradients);
@@ -59,15 +101,26 @@ void allocate_buffer(Lowering& lowering, const std::vector<LocalId>& members, st
 
 }  // namespace
 
+std::vector<bool> quantised_parameters(const ModelGraph& graph, const Program& program) {
+  std::vector<bool> quantised(graph.parameters.size());
+  for (const ParameterUse& use : graph.weight_uses) {
+    if (program.operands[use.operand].dtype == DType::fp8) quantised[use.parameter] = true;
+  }
+  return quantised;
+}
+
 std::vector<MegatronBucket> allocate_megatron_buckets(Lowering& lowering) {
   const std::vector<LocalParameter>& parameters = lowering.graph.parameters;
-  std::map<std::tuple<std::int32_t, bool, DType>, std::vector<LocalId>> buffers;
+  const std::vector<bool> quantised = quantised_parameters(lowering.graph, lowering.builder.program());
+  std::map<std::tuple<std::int32_t, bool, DType, bool>, std::vector<LocalId>> buffers;
   for (auto id = static_cast<LocalId>(parameters.size()); id-- > 0;) {
     const LocalParameter& parameter = parameters[id];
-    if (parameter.trainable) buffers[{-parameter.chunk, parameter.expert, parameter.dtype}].push_back(id);
+    if (!parameter.trainable) continue;
+    const DType dtype = quantised[id] && lowering.types.fp8_format.parameters ? DType::fp8 : parameter.dtype;
+    buffers[{-parameter.chunk, parameter.expert, dtype, is_orthogonalised(lowering.scenario, parameter)}].push_back(id);
   }
   std::vector<MegatronBucket> buckets;
-  for (const auto& [kind, members] : buffers) allocate_buffer(lowering, members, buckets);
+  for (const auto& [kind, members] : buffers) allocate_buffer(lowering, members, std::get<DType>(kind), buckets);
   return buckets;
 }
 

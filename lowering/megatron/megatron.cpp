@@ -1,9 +1,11 @@
 // Megatron-Core's data parallelism: gradients accumulate in a permanent buffer and are reduced once a step. The
-// distributed optimizer keeps state for a slice of each bucket, and gathers the new weights.
+// distributed optimizer keeps state for a slice of each bucket, and gathers the new weights. After megatron/core/:
+// distributed/distributed_data_parallel.py, distributed/finalize_model_grads.py and optimizer/distrib_optimizer.py.
 #include <algorithm>
 #include <vector>
 
 #include "lowering/megatron/buckets.hpp"
+#include "lowering/megatron/fp8_weights.hpp"
 #include "lowering/policies.hpp"
 
 namespace rankcast {
@@ -17,7 +19,8 @@ class Megatron {
         parameters_(lowering.graph.parameters),
         distributed_(lowering.scenario.zero_stage > 0),
         overlapped_(lowering.scenario.overlap_comm),
-        places_(parameters_.size()) {}
+        places_(parameters_.size()),
+        fp8_weights_(lowering) {}
 
   [[nodiscard]] Operand weight(LocalId parameter) const { return places_[parameter].weight; }
   [[nodiscard]] Operand main_gradient(LocalId parameter) const { return places_[parameter].gradient; }
@@ -33,13 +36,15 @@ class Megatron {
       }
       progress_.push_back({.gathered = builder_.declare_event()});
     }
-    for (std::size_t id = 0; id < parameters_.size(); ++id) {
+    const std::vector<bool> quantised = quantised_parameters(lowering_.graph, builder_.program());
+    for (LocalId id = 0; id < std::ssize(parameters_); ++id) {
       const LocalParameter& parameter = parameters_[id];
       const auto module = builder_.within(parameter.module);
       if (!parameter.trainable) {
         places_[id].weight = builder_.allocate("weight", parameter.dtype, parameter.elements, Category::weights);
       }
       builder_.launch(parameter.init, {out(places_[id].weight)});
+      if (quantised[id]) fp8_weights_.add(id, places_[id].weight);
     }
   }
 
@@ -99,6 +104,7 @@ class Megatron {
       if (distributed_ && !overlapped_) gather(buckets_[index]);
       builder_.fill(buckets_[index].gradients);
     }
+    fp8_weights_.refresh();
   }
 
   /// A distributed checkpoint: one copy of each shard goes through its owner's host memory.
@@ -139,22 +145,55 @@ class Megatron {
   }
 
   TrainedShard make_shard(const MegatronBucket& bucket) {
+    const auto experts = builder_.for_experts(parameters_[bucket.entries.front().parameter].expert);
     TrainedShard shard{
         .gradient = bucket.owned(bucket.gradients),
         .fragments = fragments_within(lowering_.graph, bucket.entries, bucket.owned_first, bucket.owned_elements),
         .updated_whole = !lowering_.native(),
         .copies = distributed_ ? 1 : builder_.size_of_group(bucket.replicas)};
+    const PrecisionPolicy& types = lowering_.types;
+    const bool offloaded = lowering_.scenario.offload_optimizer != Offload::none;
     Operand weights = bucket.owned(bucket.weights);
-    if (weights.dtype != DType::fp32 && lowering_.types.master == DType::fp32) {
+    if (offloaded || (weights.dtype != DType::fp32 && weights.dtype != types.master)) {
       shard.rounded_weights = weights;
-      weights = builder_.allocate("master weights", DType::fp32, weights.elements, Category::master_weights);
-      builder_.copy(shard.rounded_weights, weights);
-      if (shard.gradient.dtype != DType::fp32) {
+      weights = offloaded ? master_on_host(weights) : master_on_device(weights);
+      if (shard.gradient.dtype != types.master && !types.precision_aware && !offloaded) {
         shard.gradient = builder_.declare("fp32 gradients", DType::fp32, weights.elements, Category::gradients);
       }
     }
-    shard.state = declare_optimized(lowering_, weights, weights.dtype, true);
+    if (offloaded) {
+      shard.host_gradient = builder_.allocate("gradients on the host", shard.gradient.dtype, weights.elements,
+                                              Category::gradients, host_tier());
+    }
+    const DType moments = types.master == DType::fp32 ? types.moments : weights.dtype;
+    shard.state = declare_optimized(lowering_, weights, moments, true, {&bucket.entries.front().parameter, 1});
+    shard.state.matrices = bucket.owned_matrices;
     return shard;
+  }
+
+  [[nodiscard]] Tier host_tier() const { return lowering_.scenario.pin_memory ? Tier::pinned : Tier::pageable; }
+
+  /// transformer_engine/pytorch/optimizers/fused_adam.py, store_param_remainders.
+  Operand master_on_device(const Operand& weights) {
+    const bool remainders = lowering_.types.master_remainders && weights.dtype == DType::bf16;
+    const Operand master = builder_.allocate(remainders ? "master weights' low bits" : "master weights",
+                                             remainders ? DType::bf16 : lowering_.types.master, weights.elements,
+                                             Category::master_weights);
+    builder_.copy(weights, master);
+    return master;
+  }
+
+  Operand master_on_host(const Operand& weights) {
+    const Operand copy = builder_.allocate("weights on the host", weights.dtype, weights.elements,
+                                           Category::temporaries, Tier::pageable);
+    builder_.copy(weights, copy);
+    builder_.wait_stream(Stream::host, Stream::compute);
+    const auto stream = builder_.on(Stream::host);
+    const Operand master = builder_.allocate("master weights", lowering_.types.master, weights.elements,
+                                             Category::master_weights, host_tier());
+    builder_.copy(copy, master);
+    builder_.release(copy);
+    return master;
   }
 
   void await_weights(ModuleId module) {
@@ -165,15 +204,20 @@ class Megatron {
     }
   }
 
+  /// MXFP8 cannot be transposed, so its weights travel in 16 bits, through the gradient buffer
+  /// (--reuse-grad-buf-for-mxfp8-param-ag). A second gather of the bytes stands for that.
   void gather(const MegatronBucket& bucket) {
-    builder_.all_gather(bucket.replicas, bucket.owned(bucket.weights), bucket.weights);
+    const bool widened = bucket.weights.dtype == DType::fp8 && !lowering_.types.fp8_format.gathers_narrow;
+    for (int round = widened ? 2 : 1; round > 0; --round) {
+      builder_.all_gather(bucket.replicas, bucket.owned(bucket.weights), bucket.weights);
+    }
   }
 
   void reduce(const MegatronBucket& bucket, Stream on) {
     for (const FlatEntry& entry : bucket.entries) {
       sum_partial_gradient(lowering_, parameters_[entry.parameter], places_[entry.parameter].gradient);
     }
-    if (lowering_.placement.size(GroupRole::data) == 1) return;
+    if (lowering_.placement.size(GroupRole::data) == 1 && builder_.size_of_group(bucket.replicas) == 1) return;
     builder_.copy(bucket.gradients, bucket.gradients, lowering_.averaging());
     builder_.wait_stream(on, Stream::compute);
     const auto stream = builder_.on(on);
@@ -189,6 +233,7 @@ class Megatron {
   const std::vector<LocalParameter>& parameters_;
   bool distributed_, overlapped_;
   std::vector<Place> places_;
+  Fp8Weights fp8_weights_;
   std::vector<MegatronBucket> buckets_;
   std::vector<BucketProgress> progress_;
   std::vector<TrainedShard> shards_;

@@ -143,7 +143,7 @@ class DeepSpeedReader {
     if (type == "adam" || type == "adamw") {
       take("optimizer", "optimizer.type",
            std::optional(document_.is_on("optimizer.params.torch_adam") ? "adamw_foreach" : "adamw_fused"));
-    } else if (type == "lion" || type == "sgd") {
+    } else if (type == "lion" || type == "sgd" || type == "muon") {
       take("optimizer", "optimizer.type", std::optional(type));
     }
     assume("param_groups", "single", "the DeepSpeed config builds the optimizer");

@@ -94,13 +94,16 @@ void write_types(const Scenario& scenario, Value& config) {
 
 /// Without a block the training script builds the optimizer, and so it must for those that DeepSpeed lacks.
 void write_optimizer(const Scenario& scenario, Value& config) {
-  if (!config.at("optimizer").is_object()) return;
-  if (!spec_of(scenario.optimizer).has_cpu_kernel) {
+  const bool muon = scenario.optimizer == OptimizerKind::muon;  // which only DeepSpeed itself can set up under ZeRO
+  if (!muon && !config.at("optimizer").is_object()) return;
+  if (!muon && !spec_of(scenario.optimizer).has_cpu_kernel) {
     config.erase("optimizer");
     return;
   }
   const std::string type = lower_case(shown(value_at(config, "optimizer.type")));
-  if (scenario.optimizer == OptimizerKind::lion) {
+  if (muon) {
+    if (type != "muon") config["optimizer"] = Value::object({{"type", "Muon"}});
+  } else if (scenario.optimizer == OptimizerKind::lion) {
     if (type != "lion") config["optimizer"] = Value::object({{"type", "Lion"}});
   } else {
     const bool keeps_unmodelled = std::ranges::count(scenario.unmodelled, "optimizer", &Unmodelled::key) > 0;

@@ -3,6 +3,7 @@
 
 #include "machine/machine.hpp"
 #include "model/resolution/rules.hpp"
+#include "model/resolution/savers.hpp"
 #include "model/resolve.hpp"
 
 namespace rankcast {
@@ -19,6 +20,7 @@ class ScenarioChecker : Rules {
     check_device();
     check_layers(job_);
     check_experts(job_);
+    check_savers(job_);
     check_tuning();
   }
 

@@ -102,6 +102,11 @@ void assume_layout(Settings& settings, const Architecture& model, const Machine&
   if (const Count usual = Scenario().seq_len; model.positions && model.max_positions < usual) {
     settings.assume("seq_len", model.max_positions, "all of the model's positions");
   }
+  // A stored scenario repeats the default, which goes on following a tp that is overridden.
+  if (const Setting *tp = settings.find("tp"), *experts = settings.find("expert_tp");
+      tp != nullptr && experts != nullptr && experts->source > tp->source && experts->value == tp->overridden) {
+    settings.erase("expert_tp");
+  }
   settings.assume("expert_tp", settings.count("tp", 1));
   settings.assume("cp_kind", name_of(framework_in(settings).cp_kind));
   if (settings.count("tp", 1) == 1) {
@@ -159,7 +164,7 @@ void assume_framework(Settings& settings) {
     if (settings.count("vpp", 1) > 1)
       settings.assume("framework", "megatron", "DeepSpeed does not interleave a pipeline");
     if (settings.at("sequence_parallel") == true)
-      settings.assume("framework", "megatron", "no other has sequence_parallel");
+      settings.assume("framework", "megatron", "it is the usual home of sequence_parallel");
     if (settings.count("cp", 1) > 1 && settings.at("cp_kind") == "ring")
       settings.assume("framework", "fsdp2", "DeepSpeed has no ring attention");
     if (launches_plain_data_parallelism(settings))

@@ -40,6 +40,7 @@ Implementation implementation_of(const Scenario& job) {
   if (job.runtime == Runtime::torch) code = spec.runs_transformers() ? transformers_5(job) : megatron_core(job);
   code.fused = job.kernels != Kernels::eager;
   code.compiled = job.kernels == Kernels::compiled;
+  code.overlaps_tensor_traffic = job.tp_overlap;
   code.fuses_dropout_add |= code.compiled;
 
   // What the framework does to any model's layers, and so to the executor's too.

@@ -25,11 +25,12 @@ struct Implementation {
   bool fuses_dropout_add = false;
 
   // Linear layers.
-  bool fuses_projections = false;      // query, key and value are one matmul, and so are gate and up
-  bool defers_bias = false;            // a row-parallel bias is added by the next kernel, at no cost
-  bool custom_linear = false;          // an autograd function that always saves its input, and only after it has run
-  bool main_gradients = false;         // weight gradients are added into the policy's buffers
-  bool placeholder_gradients = false;  // and a dummy is still returned, for the parameter's hook to fire
+  bool fuses_projections = false;        // query, key and value are one matmul, and so are gate and up
+  bool defers_bias = false;              // a row-parallel bias is added by the next kernel, at no cost
+  bool custom_linear = false;            // an autograd function that always saves its input, and only after it has run
+  bool main_gradients = false;           // weight gradients are added into the policy's buffers
+  bool placeholder_gradients = false;    // and a dummy is still returned, for the parameter's hook to fire
+  bool overlaps_tensor_traffic = false;  // matmuls are cut up, to run beside their gathers and reductions
   RegionEntry region_entry = RegionEntry::shared;
   bool splits_vocabulary = true;  // under tensor parallelism
   Count vocabulary_multiple = 1;  // of each rank's share

@@ -12,7 +12,7 @@ const OptimizerSpec& spec_of(OptimizerKind optimizer) {
       {adamw_loop, {.kernels = UpdateKernels::loop, .adamw = true, .has_cpu_kernel = true}},
       {adamw_8bit, {.quantisation_block = 256}},  // bitsandbytes
       {lion, {.moments = 1, .has_cpu_kernel = true}},
-      {muon, {}},
+      {muon, {.moments = 1, .whole_matrices = true}},
       {sgd, {.moments = 0}},
   };
   return kSpecs.at(optimizer);

@@ -19,6 +19,7 @@ struct OptimizerSpec {
   Count quantisation_block = 0;  // if set, a moment is a byte a value and an fp32 scale for each block
   UpdateKernels kernels = UpdateKernels::fused;
   bool adamw = false;           // plain AdamW, whatever its kernels
+  bool whole_matrices = false;  // it orthogonalises the layers' matrices, and leaves the rest to AdamW
   bool has_cpu_kernel = false;  // in DeepSpeed, for offload
 };
 
@@ -31,7 +32,7 @@ struct MomentShape {
 
 /// One of the moments of `parameters` values, where unquantised ones have `dtype`.
 MomentShape moment_shape(const OptimizerSpec& optimizer, Count parameters, DType dtype);
-/// Of all moments.
+/// Of all moments. An optimizer of whole matrices is taken to have only those.
 Bytes moment_bytes(const OptimizerSpec& optimizer, Count parameters, DType dtype);
 
 }  // namespace rankcast

@@ -5,6 +5,23 @@
 
 namespace rankcast {
 
+/// How tensors are narrowed to fp8, after transformer_engine/common/recipe/__init__.py.
+struct Fp8Format {
+  bool scans_for_maximum = false;  // in a pass of its own, before the cast
+  bool keeps_history = false;      // the scale comes from earlier maxima, which the ranks agree on
+  Count values_per_scale = 0;      // 0: one scale for a tensor
+  Bytes scale_bytes = 4;
+  bool two_orientations = false;  // a tensor that two matmuls read along different axes is kept twice
+  bool parameters = false;        // the weights have no 16-bit copy
+  bool gathers_narrow = false;    // and so they travel in a byte a value
+
+  /// Of one orientation of `values`.
+  [[nodiscard]] Bytes bytes(Count values) const {
+    return values + (values_per_scale == 0 ? 0 : ceil_div(values, values_per_scale) * scale_bytes);
+  }
+  bool operator==(const Fp8Format&) const = default;
+};
+
 struct PrecisionPolicy {
   DType compute = DType::bf16;  // of activations and of the inputs of matmuls
   // Parameters as the model's code sees them.
@@ -15,10 +32,12 @@ struct PrecisionPolicy {
   DType moments = DType::fp32;
   bool autocast = false;  // matmuls cast what they read, and the residual stream keeps the embedding's type
   bool fp8 = false;       // the layers' matmuls narrow their inputs
+  Fp8Format fp8_format;
+  bool tf32 = false;  // fp32 matmuls run on tensor cores
   bool loss_scaling = false;
+  bool precision_aware = false;    // the optimizer reads gradients as they are, without an fp32 copy
+  bool master_remainders = false;  // only the 16 bits of a master weight that its bf16 copy lacks are stored
 
-  /// The optimizer works in the 16 bits of the model itself.
-  [[nodiscard]] bool pure() const { return master != DType::fp32 && moments != DType::fp32; }
   bool operator==(const PrecisionPolicy&) const = default;
 };
 

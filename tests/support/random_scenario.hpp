@@ -98,9 +98,13 @@ class ScenarioDice {
     };
     const bool megatron = framework_ == "megatron";
     split(megatron ? 2 : 6, "tp", {2});
-    if (megatron || framework_ == "fsdp2") split(2, "pp", {2, 2, 3, 4});
+    split(megatron || framework_ == "fsdp2" ? 2 : 8, "pp", {2, 2, 3, 4});
     split(6, "cp", {2});
-    if (keys_.find("pp") != nullptr) maybe(2, "vpp", {2});
+    if (keys_.find("pp") != nullptr) {
+      maybe(2, "schedule", {"zero_bubble", "zbv", "dualpipe", "dualpipev"});
+      maybe(3, "vpp", {2});
+      maybe(4, "pipeline_layout", {"1, 3", "4, 0", "0, 2, 0", "E|tt|t|tL"});
+    }
     if (keys_.find("tp") != nullptr) maybe(2, "sequence_parallel", {true});
     if (keys_.find("cp") != nullptr) maybe(1, "cp_kind", {"ring", "ulysses"});
     keys_["gpus"] = gpus;
@@ -108,9 +112,10 @@ class ScenarioDice {
         Value::object({{"gpu", pick({"h100-sxm", "a100-pcie-80gb"})}, {"gpus_per_node", pick({2, 4, 8})}});
     keys_["seq_len"] = pick({16, 64, 1024});
     keys_["micro_batch"] = pick({1, 2});
-    keys_["grad_accum"] = pick({1, 2, 3, 4, 6});
+    keys_["grad_accum"] = pick({1, 2, 3, 4, 6, 8});
     if (!has_experts_) return;
     maybe(2, "ep", {2, 2, 4});
+    maybe(2, "a2a_overlap", {true});
     maybe(3, "routing_skew", {1.5});
     maybe(3, "experts", {"loop"});
     if (one_in(4)) keys_["moe"]["capacity_factor"] = 1.25;
@@ -150,6 +155,7 @@ class ScenarioDice {
 
   void draw_computation() {
     maybe(2, "recompute", {"selective", "full", "full"});
+    maybe(4, "recompute_layers", {1});
     maybe(3, "precision", {"fp32", "fp16", "bf16_pure", "fp8"});
     maybe(5, "grad_dtype", {"fp32"});
     maybe(3, "param_groups", {"single", "decay"});
