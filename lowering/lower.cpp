@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lowering/deepspeed/representatives.hpp"
+#include "lowering/expert_state.hpp"
 #include "lowering/header.hpp"
 #include "lowering/policies.hpp"
 #include "program/communicators.hpp"
@@ -28,9 +29,7 @@ void barrier_on_default_group(Lowering& lowering) {
   builder.release(token);
 }
 
-Program lower_graph(const Scenario& scenario, const Placement& placement, const ModelGraph& graph, Program tables) {
-  Lowering lowering(scenario, placement, graph, std::move(tables));
-  barrier_on_default_group(lowering);
+Program lower_by_policy(Lowering& lowering) {
   switch (lowering.sharding.kind) {
     case PolicyKind::zero_replicated:
       return lower_deepspeed_replicated(lowering);
@@ -44,6 +43,12 @@ Program lower_graph(const Scenario& scenario, const Placement& placement, const 
       break;
   }
   return lower_ddp(lowering);
+}
+
+Program lower_graph(const Scenario& scenario, const Placement& placement, const ModelGraph& graph, Program tables) {
+  Lowering lowering(scenario, placement, graph, std::move(tables));
+  barrier_on_default_group(lowering);
+  return with_expert_state_marked(lower_by_policy(lowering), graph);
 }
 
 /// For the graph's last program, since a copy can take hundreds of megabytes.

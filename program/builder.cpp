@@ -55,8 +55,13 @@ Operand ProgramBuilder::declare(const char* name, DType dtype, Extent elements, 
                                           .category = category,
                                           .tier = tier,
                                           .pool = replays_ && tier == Tier::device ? Pool::graph : Pool::cached,
-                                          .expert = for_experts_});
+                                          .expert_share = for_experts_ ? 1.0F : 0.0F});
   return {buffer, dtype, Access::read, 0, elements};
+}
+
+void ProgramBuilder::share_with_experts(const Operand& whole, Count elements) {
+  if (elements == 0) return;
+  program_.buffers[whole.buffer].expert_share = static_cast<float>(elements) / static_cast<float>(whole.elements.scale);
 }
 
 void ProgramBuilder::allocate(const Operand& tensor) { emit(OpKind::allocate, tensor.buffer); }

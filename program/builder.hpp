@@ -49,6 +49,8 @@ class ProgramBuilder {
   ScopedValue<bool> in_cuda_graph(bool captured = true) { return {replays_, captured}; }
   /// Buffers that are declared hold the state of routed experts.
   ScopedValue<bool> for_experts(bool expert = true) { return {for_experts_, expert}; }
+  /// For a flat buffer that holds dense state too: so many of its elements are the experts'.
+  void share_with_experts(const Operand& whole, Count elements);
 
   /// Names a tensor that may be allocated and released any number of times, in any block.
   Operand declare(const char* name, DType dtype, Extent elements, Category category, Tier tier = Tier::device);

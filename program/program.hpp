@@ -88,7 +88,7 @@ struct Buffer {
   bool per_micro_batch = false;  // one instance for each Call::slot
   bool rank_zero_only = false;   // in a program that stands for several ranks, only rank 0 has it
   Pool pool = Pool::cached;
-  bool expert = false;          // holds the weights, gradients or optimizer state of routed experts
+  float expert_share = 0;       // of its bytes: the weights, gradients or optimizer state of routed experts
   StringId source = kNoString;  // the line that made it: "train.py:57"
 };
 

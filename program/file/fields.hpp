@@ -162,7 +162,7 @@ template <Is<Module> T> constexpr auto keys_of() {
 template <Is<Buffer> T> constexpr auto keys_of() {
   return std::tuple{Key{"name", &T::name}, Key{"bytes", &T::bytes}, Key{"module", &T::module},
                     Key{"category", &T::category}, Key{"tier", &T::tier}, Key{"per_micro_batch", &T::per_micro_batch},
-                    Key{"rank_zero_only", &T::rank_zero_only}, Key{"pool", &T::pool}, Key{"expert", &T::expert},
+                    Key{"rank_zero_only", &T::rank_zero_only}, Key{"pool", &T::pool}, Key{"expert_share", &T::expert_share},
                     Key{"source", &T::source}};
 }
 template <Is<Call> T> constexpr auto keys_of() {

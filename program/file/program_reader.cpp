@@ -138,6 +138,7 @@ void ProgramReader::add_buffer(Record& line) {
   buffer.source = source;
   buffer.module = module;
   require_no(find_size_fault(program_, buffer.bytes));
+  if (buffer.expert_share < 0 || buffer.expert_share > 1) refuse("expert_share", {}, "is not from 0 to 1");
   if (buffer.pool != Pool::cached && buffer.tier != Tier::device) refuse("pool", {}, "applies to device buffers alone");
 }
 

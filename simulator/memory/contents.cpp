@@ -1,6 +1,7 @@
 #include "simulator/memory/contents.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <string>
 #include <utility>
@@ -158,7 +159,10 @@ PeakSnapshot snapshot_peak(const WalkedStep& step, bool by_module) {
   const Program& program = step.program;
   replay.for_each_tensor([&](BufferId id, Bytes bytes) {
     const Buffer& buffer = program.buffers[id];
-    if (is_state(buffer.category)) (buffer.expert ? snapshot.expert_state : snapshot.dense_state) += bytes;
+    if (!is_state(buffer.category)) return;
+    const Bytes of_experts = std::llround(static_cast<double>(bytes) * buffer.expert_share);
+    snapshot.expert_state += of_experts;
+    snapshot.dense_state += bytes - of_experts;
   });
   if (by_module) {
     snapshot.by_module =
