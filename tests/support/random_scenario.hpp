@@ -124,6 +124,7 @@ class ScenarioDice {
   void draw_sharding() {
     maybe(2, "overlap_comm", {true, false});
     if (framework_ == "megatron") maybe(1, "zero_stage", {0, 1});
+    if (framework_ == "megatron") maybe(6, "offload_optimizer", {"cpu"});
     if (framework_ == "megatron" || framework_ == "ddp") return;
     maybe(1, "zero_stage", {0, 1, 2, 3, 3});
     maybe(5, "shard_group", {2});
@@ -163,6 +164,7 @@ class ScenarioDice {
     maybe(6, "lora_rank", {4});
     maybe(8, "activation_offload", {true});
     maybe(8, "tiled_mlp", {true});
+    maybe(4, "recompute_modules", {"layernorm, moe_act", "mla_up_proj, mlp, shared_experts", "core_attn, moe"});
     if (one_in(4) || native_) {
       keys_["runtime"] = "native";
       return;
@@ -172,6 +174,15 @@ class ScenarioDice {
     maybe(2, "kernels", {"eager", "fused", "compiled"});
     maybe(3, "loss", {"hf", "fused_ce", "fused_linear_ce"});
     maybe(3, "optimizer", {"adamw_foreach", "adamw_loop", "adamw_8bit", "lion", "sgd"});
+    maybe(8, "optimizer", {"muon"});
+    maybe(8, "recompute", {"per_op"});
+    maybe(5, "moment_dtype", {"bf16"});
+    maybe(5, "cuda_graphs", {"attn, mlp, moe_router, moe_preprocess", "moe", "full_iteration"});
+    if (keys_.at("sequence_parallel") == true) maybe(2, "tp_overlap", {true});
+    if (keys_.at("precision") == "fp8") {
+      maybe(1, "fp8_recipe", {"delayed", "current", "blockwise"});
+      maybe(2, "fp8_params", {true});
+    }
     maybe(10, "objective", {"dpo"});
     if (keys_.find("lora_rank") != nullptr) maybe(2, "base_bits", {4, 8});
   }

@@ -70,6 +70,13 @@ TEST_CASE("So does every family and loss") {
   }
 }
 
+TEST_CASE("Megatron's optimizer on the host and its recomputed modules change no result") {
+  prove_each(fmt::format("framework: megatron, zero_stage: 1, gpus: 4, grad_accum: 2, {}", kClipped),
+             {"offload_optimizer: cpu", "offload_optimizer: cpu, precision: bf16, overlap_comm: true, tp: 2",
+              "moment_dtype: bf16, precision: bf16", "recompute_modules: [layernorm, core_attn]",
+              "recompute_modules: [layernorm, mlp], tp: 2, sequence_parallel: true, pp: 2"});
+}
+
 TEST_CASE("DeepSpeed's settings change no result") {
   prove_each(
       "gpus: 3, grad_accum: 2",
