@@ -72,7 +72,7 @@ std::vector<Unmodelled> unmodelled_deepspeed_features(const DeepSpeedDocument& d
   add_if(document.is_on("optimizer.params.amsgrad"), "optimizer.params.amsgrad", MemoryEffect::more, "without it",
          "optimizer");
   const std::string type = shown(document.at("optimizer.type"));
-  constexpr auto kModelled = std::to_array<std::string_view>({"adam", "adamw", "lion", "sgd"});
+  constexpr auto kModelled = std::to_array<std::string_view>({"adam", "adamw", "lion", "sgd", "muon"});
   add_if(document.states("optimizer.type") && std::ranges::count(kModelled, lower_case(type)) == 0,
          "optimizer.type = " + type, MemoryEffect::unknown, "of AdamW", "optimizer");
   return found;

@@ -57,7 +57,7 @@ TEST_CASE("each tool's settings that are not modelled are named, and survive sto
            {trl + "num_generations: 8", "generated samples", unknown},
            {trl + "beta: 0.1, desirable_weight: 1", "KTO", unknown},
            {"deepspeed: {zero_optimization: {stage: 2, zenflow: {topk_ratio: 0.1}}}", "ZenFlow", unknown},
-           {"deepspeed: {optimizer: {type: Muon}}", "Muon", unknown},
+           {"deepspeed: {optimizer: {type: Adagrad}}", "Adagrad", unknown},
            {"deepspeed: {wall_clock_breakdown: true}", "timers", none},
            {"model: gemma-3-4b", "vision tower", more},
        }) {
