@@ -20,12 +20,16 @@ DeviceGradients::DeviceGradients(Engine& engine, const std::vector<FlatPartition
 
 DeviceGradients::Store DeviceGradients::declare_store(const char* name) {
   Store store{{}, std::vector<Operand>(engine_.parameters.size())};
-  Count total = 0;
+  Count total = 0, of_experts = 0;
   for (const FlatPartition& partition : partitions_) {
-    for (const OwnedFragment& fragment : partition.fragments) total += engine_.parameters[fragment.parameter].elements;
+    for (const OwnedFragment& fragment : partition.fragments) {
+      total += engine_.parameters[fragment.parameter].elements;
+      if (partition.group.expert) of_experts += engine_.parameters[fragment.parameter].elements;
+    }
   }
   if (has_contiguous_gradients(engine_) && total > 0) {
     store.shared = engine_.builder.declare(name, engine_.types.compute, total, Category::gradients);
+    engine_.builder.share_with_experts(store.shared, of_experts);
   }
   const DType loose = engine_.scenario.zero_stage == 1 ? engine_.types.accumulation : engine_.types.compute;
   Count offset = 0;
@@ -85,6 +89,7 @@ Operand DeviceGradients::owned(const OwnedFragment& fragment) const {
 /// The fragments are concatenated in their own type and then cast, so both copies exist together.
 Operand DeviceGradients::flat_gradient(const FlatPartition& partition) {
   ProgramBuilder& builder = engine_.builder;
+  const auto experts = builder.for_experts(partition.group.expert);
   const std::vector<OwnedFragment>& fragments = partition.fragments;
   const DType master = engine_.types.master;
   const DType kept = fragments.empty() ? engine_.types.accumulation : owned(fragments[0]).dtype;

@@ -31,17 +31,19 @@ void ShardedOptimizer::start() {
   const bool offloaded = engine_.offloads_optimizer();
   if (engine_.scenario.offload_optimizer == Offload::nvme) swapper_.emplace(engine_, weights_.largest_sub_group());
 
-  Count elements = 0;
+  Count elements = 0, of_experts = 0;
   std::vector<GroupRole> norm_parts;
   for (const SubGroup& group : groups) {
     states_.push_back(create_state(group, state_tier(states_.size())));
     offsets_.push_back(std::exchange(elements, elements + group.elements));
+    if (group.expert) of_experts += group.elements;
     norm_parts.push_back(group.expert ? GroupRole::data : weights_.shards()[group.members[0]].role);
   }
   builder.release(builder.allocate("first fp32 gradient", engine_.types.master, weights_.largest_sub_group(),
                                    Category::gradients, offloaded ? Tier::pageable : Tier::device));
   accumulators_ = builder.declare("gradient shards", engine_.types.accumulation, elements, Category::gradients,
                                   offloaded ? engine_.offload_tier() : Tier::device);
+  builder.share_with_experts(accumulators_, of_experts);
   engine_.create(accumulators_);
   engine_.clear(accumulators_);
   norm_.start(std::move(norm_parts));
@@ -172,6 +174,7 @@ void ShardedOptimizer::end_backward() {
 /// Concatenated in the accumulation type and then cast, so both copies exist together.
 Operand ShardedOptimizer::flat_gradient(std::size_t sub_group) {
   const SubGroup& group = weights_.sub_groups()[sub_group];
+  const auto experts = engine_.builder.for_experts(group.expert);
   const Operand shards = accumulators_.slice(offsets_[sub_group], group.elements);
   const DType dtype = engine_.types.master;
   if (group.members.size() == 1 || shards.dtype == dtype) {

@@ -81,14 +81,18 @@ void ShardedWeights::declare_flat_buffers() {
     const auto last = std::find_if(first, sub_groups_.end(), [&](const SubGroup& other) {
       return offload != Offload::none && (other.decayed != first->decayed || other.expert != first->expert);
     });
-    Count elements = 0;
-    for (auto group = first; group != last; ++group) elements += group->elements;
+    Count elements = 0, of_experts = 0;
+    for (auto group = first; group != last; ++group) {
+      elements += group->elements;
+      if (group->expert) of_experts += group->elements;
+    }
     elements = std::min(elements, room);
     room -= elements;
     if (elements > 0) {
       flat_buffers_.push_back(engine_.builder.declare("weight shards", engine_.types.compute, elements,
                                                       Category::weights,
                                                       offload == Offload::none ? Tier::device : Tier::pinned));
+      engine_.builder.share_with_experts(flat_buffers_.back(), std::min(of_experts, elements));
     }
     for (Count offset = 0; first != last; offset += first->elements, ++first) {
       if (offset + first->elements <= elements) first->shards = flat_buffers_.back().slice(offset, first->elements);

@@ -159,6 +159,7 @@ class Fp16Optimizer : public UnbucketedState {
   /// Every gradient is cast, and only then are they concatenated: 8 bytes an element beside the 16-bit ones.
   Operand widen(const FlatPartition& partition) {
     ProgramBuilder& builder = engine.builder;
+    const auto experts = builder.for_experts(partition.group.expert);
     std::vector<Operand> casts;
     for (const LocalId id : partition.group.members) {
       const auto scope = builder.within(engine.parameters[id].module);
@@ -186,6 +187,7 @@ class Bf16Optimizer : public UnbucketedState {
     weights.flatten(Partitioning::in_order, Tier::device);
     for (const FlatPartition& partition : weights.partitions()) {
       const FlatGroup& group = partition.group;
+      const auto experts = engine.builder.for_experts(group.expert);
       flats_.push_back(engine.builder.allocate("accumulated gradients", engine.types.accumulation, group.elements(),
                                                Category::gradients));
       engine.clear(flats_.back());
@@ -224,6 +226,7 @@ class Bf16Optimizer : public UnbucketedState {
     std::vector<TensorUpdate> updates;
     for (std::size_t group = 0; group < flats_.size(); ++group) {
       const FlatPartition& partition = weights.partitions()[group];
+      const auto experts = engine.builder.for_experts(partition.group.expert);
       const Operand own = partition.own_part(flats_[group]);
       updates.push_back(
           {partition.state, casts ? engine.cast(own, engine.types.master, "fp32 gradient", Category::gradients) : own});
