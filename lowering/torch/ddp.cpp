@@ -1,5 +1,6 @@
 // DistributedDataParallel under the transformers Trainer: whole weights, gradients and optimizer state on every rank.
-// In the last micro-batch, gradients are copied into buckets whose all-reduces overlap the rest of backward.
+// In the last micro-batch, gradients are copied into buckets whose all-reduces overlap the rest of backward
+// (torch/csrc/distributed/c10d/reducer.cpp: mark_variable_ready, rebuild_buckets, finalize_backward).
 #include <algorithm>
 #include <vector>
 
@@ -49,7 +50,7 @@ class Ddp {
       const LocalParameter& parameter = parameters_[id];
       if (!parameter.trainable) continue;
       const auto module = builder_.within(parameter.module);
-      shards_.push_back({.state = declare_optimized(lowering_, weights_[id], parameter.dtype, parameter.decayed),
+      shards_.push_back({.state = declare_optimized(lowering_, weights_[id], id),
                          .gradient = gradients_.of(id),
                          .fragments = {{id, 0, 0, parameter.elements}},
                          .copies = lowering_.placement.size(replicas_of(parameter.expert))});

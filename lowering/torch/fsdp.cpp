@@ -1,6 +1,10 @@
 // FSDP1 and FSDP2: when units are gathered, released and reduced. Gradients are reduced in every micro-batch, except
 // under no_sync, which keeps them whole until the last, and in a pipeline, where torch.distributed.pipelining keeps
 // weights and gradients whole until the step.
+//
+// Mirrors, under torch/distributed/: fsdp/_runtime_utils.py (_pre_forward, _post_forward, _pre_backward_hook,
+// _post_backward_hook), their namesakes in fsdp/_fully_shard/_fsdp_param_group.py, and pipelining/stage.py
+// (backward_maybe_with_nosync, perform_reduce_grad).
 #include <algorithm>
 #include <optional>
 #include <unordered_map>
