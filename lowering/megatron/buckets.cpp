@@ -15,9 +15,8 @@ constexpr Count kBucketAlignment = 128;
 
 Count bucket_limit(const Lowering& lowering) {
   // Later stages reduce while the first still computes, so only the first gains from buckets.
-  if (!lowering.scenario.overlap_comm || lowering.placement.index(GroupRole::pipeline) > 0) {
-    return std::numeric_limits<Count>::max();
-  }
+  const bool has_first_stage = lowering.pipeline.at({lowering.placement.index(GroupRole::pipeline), 0}).embedding;
+  if (!lowering.scenario.overlap_comm || !has_first_stage) return std::numeric_limits<Count>::max();
   return std::max<Count>(40'000'000, Count{1'000'000} * lowering.placement.size(GroupRole::data));
 }
 

@@ -56,6 +56,11 @@ TEST_CASE("a stage may have no layers, and a rank no weights") {
   }
 }
 
+TEST_CASE("the two ends of DualPipe cut their gradient buffers into the same buckets") {
+  check_sound(R"("model": {"model_type": "llama", "num_hidden_layers": 4}, "framework": "megatron", "gpus": 8, "pp": 4,
+                 "grad_accum": 8, "schedule": "dualpipe", "zero_stage": 1, "overlap_comm": true)");
+}
+
 TEST_CASE("the weight pass has the matmuls of the weight gradients, and no others") {
   const ModelGraph graph =
       traced(model_of("llama", 4) + R"(, "framework": "megatron", "gpus": 2, "pp": 2, "schedule": "zero_bubble")", 1);
