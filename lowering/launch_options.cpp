@@ -19,7 +19,7 @@ void assign_scope(ScopeOfModule& scopes, const Scenario& scenario, const Sublaye
     if (module != kNone) scopes[module] = scope;
   };
   GraphScope scope = std::holds_alternative<Mlp>(sublayer.layer) ? GraphScope::mlp : GraphScope::attn;
-  std::visit([&](const auto& layer) { assign(layer.module, scope); }, sublayer.layer);
+  assign(module_of(sublayer.layer), scope);
   if (const Moe* moe = std::get_if<Moe>(&sublayer.layer)) {
     scope = GraphScope::moe_router;
     assign(moe->module, GraphScope::moe);

@@ -77,7 +77,7 @@ bool has_dense_mlp(const Architecture& model) {
 bool has_dropout(const Architecture& model) {
   return model.embedding_dropout > 0 ||
          std::ranges::any_of(model.blocks, [](const Block& block) { return block.residual_dropout > 0; }) ||
-         std::ranges::any_of(layers_of_kind<Attention>(model), [](const Attention* each) { return each->dropout > 0; });
+         std::ranges::any_of(attention_layers(model), [](const Attention* each) { return each->dropout > 0; });
 }
 
 Count parameter_count(const Architecture& model) {
@@ -87,7 +87,7 @@ Count parameter_count(const Architecture& model) {
 }
 
 Count active_parameter_count(const Architecture& model) {
-  Count total = parameter_count(model);
+  Count total = parameter_count(model) - tower_parameter_count(model);
   for (const Block* block : all_blocks(model)) {
     if (const Moe* moe = experts_of(*block))
       total -= routed_parameters(model, *moe) / moe->experts * (moe->experts - moe->top_k);

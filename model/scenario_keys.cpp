@@ -126,7 +126,7 @@ std::vector<ScenarioKey> declare_keys() {
     member<&Scenario::moe, &MoeSettings::residual>("moe.residual", kExperts, "false", "Keep the dense MLP beside the experts").loads(),
 
     member<&Scenario::mtp_layers>("mtp_layers", kModel, "0", "Depths of multi-token prediction, each a layer and another pass of the head").between(0, 8).loads(),
-    member<&Scenario::images>("images", kModel, "0", "Images in a sequence, for a model with a vision tower").between(0, kLargestBatch),
+    member<&Scenario::images>("images", kModel, "0", "Images in a sequence, for a model with a vision tower").between(0, kLargestBatch).loads(),
     member<&Scenario::image_patches>("image_patches", kModel, "the model's own size", "Patches in each image").between(0, kLongestSequence),
     member<&Scenario::freeze_vision>("freeze_vision", kModel, "false", "Leave the vision tower untrained").loads(),
 

@@ -24,7 +24,8 @@ double macs_of(const Kernel& launched, const Program& program) {
     return real_product(attend->direction == Direction::forward ? 1 : 2, attend->batch, attend->heads, attend->length,
                         attend->length, attend->qk_dim + attend->value_dim);
   }
-  return 0;
+  const auto* opaque = std::get_if<kernel::Opaque>(&launched);
+  return opaque != nullptr ? opaque->flops / 2 : 0;
 }
 
 /// The scenario without what divides the model, or adds a second one.

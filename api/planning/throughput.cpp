@@ -2,26 +2,30 @@
 
 #include <algorithm>
 
-#include "model/layers/sublayer.hpp"
+#include "model/layers/tower.hpp"
 #include "model/specs/training_loop.hpp"
 
 namespace rankcast {
 namespace {
 
-double attention_macs_per_token(const Architecture& model, Count seq_len) {
+double mixing_macs_per_token(const Architecture& model, Count seq_len) {
   double macs = 0;
-  for (const Block& block : model.blocks) {
+  const auto add = [&](const Block& block) {
     for (const Sublayer& sublayer : block.sublayers) macs += mixing_macs(sublayer.layer, seq_len);
-  }
+  };
+  std::ranges::for_each(model.blocks, add);
+  std::ranges::for_each(model.predictors, add, &Predictor::block);
   return macs;
 }
 
-/// Embeddings are looked up, not multiplied, unless they are also the head.
+/// Embeddings are looked up, not multiplied, unless they are also the head. Each predictor runs the head again.
 Count multiplied_parameters(const Architecture& model) {
   Count count = active_parameter_count(model);
   if (!model.tied()) count -= model.parameters[model.tokens.weight].elements();
-  if (model.positions) count -= model.parameters[model.positions.weight].elements();
-  return count;
+  for (const Embedding& table : {model.positions, model.per_layer.table}) {
+    if (table) count -= model.parameters[table.weight].elements();
+  }
+  return count + std::ssize(model.predictors) * model.head.in * model.head.out;
 }
 
 /// Those of experts are counted as far as a token reaches them.
@@ -34,6 +38,15 @@ double trained_parameters(const Scenario& scenario) {
          static_cast<double>(parameter_count(model));
 }
 
+/// Both passes where it is trained.
+double tower_macs_per_token(const Scenario& scenario) {
+  const Tower* tower = vision_tower(*scenario.model);
+  if (tower == nullptr || scenario.images == 0) return 0;
+  const double passes = scenario.model->parameters[tower->patch_embedding.weight].trainable ? 3 : 1;
+  return passes * tower_macs(*tower, patches_in_image(*tower, scenario.image_patches)) *
+         static_cast<double>(scenario.images) / static_cast<double>(scenario.seq_len);
+}
+
 }  // namespace
 
 double tokens_per_step(const Scenario& scenario) {
@@ -43,10 +56,11 @@ double tokens_per_step(const Scenario& scenario) {
 
 double model_flops_per_token(const Scenario& scenario) {
   const auto weights = static_cast<double>(multiplied_parameters(*scenario.model));
-  const double attention = attention_macs_per_token(*scenario.model, scenario.seq_len);
+  const double attention = mixing_macs_per_token(*scenario.model, scenario.seq_len);
   const double forward = weights + attention;
   const double backward = weights + trained_parameters(scenario) + 2 * attention;
-  return 2 * (forward * (training_loop(scenario).reference != ReferenceModel::none ? 2 : 1) + backward);
+  return 2 * (forward * (training_loop(scenario).reference != ReferenceModel::none ? 2 : 1) + backward +
+              tower_macs_per_token(scenario));
 }
 
 }  // namespace rankcast

@@ -63,7 +63,8 @@ Tensor fused_attention(Tracer& t, const Qkv& qkv, const kernel::Attend& sizes, c
                        });
 }
 
-/// Given a mask, transformers repeats the key-value heads, and PyTorch's kernel skips no block.
+/// Given a mask, transformers (integrations/sdpa_attention.py) repeats the key-value heads, and PyTorch's kernel skips
+/// no block.
 Tensor masked_sdpa(Tracer& t, Qkv qkv, kernel::Attend sizes, const Tensor& sinks) {
   qkv.key = repeat_heads(t, qkv.key, sizes.qk_dim, sizes.heads / sizes.kv_heads);
   qkv.value = repeat_heads(t, qkv.value, sizes.value_dim, sizes.heads / sizes.kv_heads);
@@ -136,16 +137,25 @@ Tensor ring_attention(Tracer& t, const Qkv& own, const kernel::Attend& sizes, co
                        });
 }
 
+/// Each chunk is a sequence of its own.
+kernel::Attend in_chunks(kernel::Attend sizes) {
+  const Count chunks = ceil_div(sizes.length, sizes.window);
+  sizes.batch *= chunks;
+  sizes.length = ceil_div(sizes.length, chunks);
+  sizes.window = 0;
+  return sizes;
+}
+
 Tensor attend_locally(Tracer& t, const Qkv& qkv, const kernel::Attend& sizes, const Attention& attention,
-                      const Tensor& mask) {
+                      const Tensor& mask, bool in_ring) {
   const Tensor sinks = t.weight(attention.sinks);
-  if (t.scenario.cp > 1 && t.scenario.cp_kind == ContextParallelKind::ring) return ring_attention(t, qkv, sizes, sinks);
+  if (in_ring) return ring_attention(t, qkv, sizes, sinks);
   if (sizes.implementation == AttentionKind::eager || sizes.implementation == AttentionKind::fused_softmax) {
     return attend_through_scores(t, qkv, sizes, attention, mask);
   }
-  const bool needs_mask =
-      sizes.implementation == AttentionKind::sdpa && t.code.masks_windows && (sizes.window > 0 || t.model.alibi);
-  return needs_mask ? masked_sdpa(t, qkv, sizes, sinks) : fused_attention(t, qkv, sizes, sinks);
+  if (!skips_masked_keys(t) && (sizes.window > 0 || t.model.alibi || attention.selected > 0))
+    return masked_sdpa(t, qkv, sizes, sinks);
+  return fused_attention(t, qkv, attention.chunked && sizes.window > 0 ? in_chunks(sizes) : sizes, sinks);
 }
 
 /// Transformer Engine takes cuDNN's kernel where that is the faster one, and it is priced as flash3.
@@ -155,20 +165,12 @@ AttentionKind implementation_of(const Tracer& t) {
   return fused && t.code.transformer_engine ? AttentionKind::flash3 : kind;
 }
 
-Tensor attend_selectively(Tracer& t, const Qkv& qkv, const Attention& attention, const Tensor& mask) {
-  const Count length = qkv.query.rows().scale / t.layout.batch;
-  const kernel::Attend sizes{.implementation = implementation_of(t),
-                             .batch = t.layout.batch,
-                             .length = length,
-                             .heads = qkv.query.width / attention.qk_dim,
-                             .kv_heads = qkv.key.width / attention.qk_dim,
-                             .qk_dim = attention.qk_dim,
-                             .value_dim = attention.value_dim,
-                             .window = attention.window < length ? attention.window : 0};
-  if (t.scenario.recompute != Recompute::selective) return attend_locally(t, qkv, sizes, attention, mask);
+Tensor attend_selectively(Tracer& t, const Qkv& qkv, const kernel::Attend& sizes, const Attention& attention,
+                          const Tensor& mask, bool in_ring) {
+  if (!recomputes_attention(t)) return attend_locally(t, qkv, sizes, attention, mask, in_ring);
   return checkpoint(t, std::array{qkv.query, qkv.key, qkv.value}, usual_rerun(t),
-                    [&t, sizes, &attention, mask](std::span<const Tensor> saved) {
-                      return attend_locally(t, {saved[0], saved[1], saved[2]}, sizes, attention, mask);
+                    [&t, sizes, &attention, mask, in_ring](std::span<const Tensor> saved) {
+                      return attend_locally(t, {saved[0], saved[1], saved[2]}, sizes, attention, mask, in_ring);
                     });
 }
 
@@ -191,15 +193,46 @@ Tensor trade_sequence_for_heads(Tracer& t, const Tensor& x) {
 
 }  // namespace
 
+kernel::Attend attention_sizes(const Tracer& t, const Qkv& qkv, const Attention& attention, Count sequences) {
+  const Count length = qkv.query.rows().scale / sequences;
+  const Count window = attention.selected > 0 ? attention.selected : attention.window;
+  return {.implementation = implementation_of(t),
+          .causal = attention.causal,
+          .batch = sequences,
+          .length = length,
+          .heads = qkv.query.width / attention.qk_dim,
+          .kv_heads = qkv.key.width / attention.qk_dim,
+          .qk_dim = attention.qk_dim,
+          .value_dim = attention.value_dim,
+          .window = window < length ? window : 0};
+}
+
+bool recomputes_attention(const Tracer& t) {
+  return t.scenario.recompute == Recompute::selective ||
+         t.scenario.recompute_modules.contains(RecomputedModule::core_attn);
+}
+
+bool skips_masked_keys(const Tracer& t) {
+  const AttentionKind kind = t.scenario.attention;
+  return kind == AttentionKind::sdpa ? !t.code.masks_windows
+                                     : kind == AttentionKind::flash || kind == AttentionKind::flash3;
+}
+
+Tensor attend_on_rank(Tracer& t, const Qkv& qkv, const kernel::Attend& sizes, const Attention& attention,
+                      const Tensor& mask) {
+  return attend_selectively(t, qkv, sizes, attention, mask, false);
+}
+
 Tensor attend(Tracer& t, Qkv qkv, const Attention& attention, const Tensor& mask) {
   for (Tensor* part : {&qkv.query, &qkv.key, &qkv.value}) *part = cast(t, *part, t.types.compute);
   if (t.scenario.cp == 1 || t.scenario.cp_kind == ContextParallelKind::ring) {
-    return attend_selectively(t, qkv, attention, mask);
+    return attend_selectively(t, qkv, attention_sizes(t, qkv, attention, t.layout.batch), attention, mask,
+                              t.scenario.cp > 1);
   }
   qkv.query = trade_heads_for_sequence(t, qkv.query, attention.qk_dim);
   qkv.key = trade_heads_for_sequence(t, qkv.key, attention.qk_dim);
   qkv.value = trade_heads_for_sequence(t, qkv.value, attention.value_dim);
-  const Tensor output = attend_selectively(t, qkv, attention, mask);
+  const Tensor output = attend_on_rank(t, qkv, attention_sizes(t, qkv, attention, t.layout.batch), attention, mask);
   return trade_sequence_for_heads(t, output);
 }
 

@@ -131,6 +131,26 @@ Tensor dropout_add(Tracer& t, const Tensor& x, const Tensor& residual, double pr
   });
 }
 
+Tensor batched_matmul(Tracer& t, const Tensor& a, const Tensor& b, const kernel::Matmul& form, const char* name) {
+  Tensor y = t.compute(form, name, {a.dtype, form.m * form.batch, form.n}, {a, b, {}});
+  return t.tape.record(std::move(y), {a.slot, b.slot}, [&t, a, b, form](Step& step) {
+    const Tensor& dy = step.dy[0];
+    const bool transposed = form.layout == kernel::Transpose::a_bt;
+    const auto matmul = [&form](Extent m, Count n, Extent k, kernel::Transpose layout) {
+      return kernel::Matmul{.m = m, .n = n, .k = k, .layout = layout, .batch = form.batch};
+    };
+    if (step.wants(1)) {
+      const auto [m, n] = transposed ? std::pair(form.n, form.k.scale) : std::pair(form.k.scale, form.n);
+      step.dx[1] = t.compute(matmul(m, n, form.m, kernel::Transpose::at_b), "input gradient", b.shape(),
+                             {transposed ? dy : a, transposed ? a : dy, {}});
+    }
+    if (step.wants(0)) {
+      const auto layout = transposed ? kernel::Transpose::a_b : kernel::Transpose::a_bt;
+      step.dx[0] = t.compute(matmul(form.m, form.k.scale, form.n, layout), "input gradient", a.shape(), {dy, b, {}});
+    }
+  });
+}
+
 Tensor reduce_to(Tracer& t, const Tensor& x, const Shape& shape) {
   return t.tape.record(
       t.opaque(Pattern::reduction, "reduced", shape, {x}), {x.slot},

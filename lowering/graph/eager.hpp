@@ -30,6 +30,8 @@ Tensor dropout(Tracer& t, const Tensor& x, double probability);
 /// residual + dropout(x), which Megatron does in one kernel.
 Tensor dropout_add(Tracer& t, const Tensor& x, const Tensor& residual, double probability);
 
+/// torch.bmm: a[m, k] times b, which is [n, k] or [k, n] as `form.layout` says.
+Tensor batched_matmul(Tracer& t, const Tensor& a, const Tensor& b, const kernel::Matmul& form, const char* name);
 /// A sum or a mean.
 Tensor reduce_to(Tracer& t, const Tensor& x, const Shape& shape);
 /// Elements of `x` at `index`, as x[index], gather and topk take them.

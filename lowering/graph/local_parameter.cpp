@@ -3,13 +3,16 @@
 
 #include "lowering/graph/parameters.hpp"
 #include "lowering/graph/shards.hpp"
+#include "model/layers/sublayer.hpp"
+#include "model/specs/sharding.hpp"
 
 namespace rankcast::graph {
 namespace {
 
-/// bitsandbytes: int8 with an fp32 scale for each row, or 4 bits with a byte for each block of 64 and an fp32 scale for
-/// each 256 of those.
-Bytes quantised_bytes(const Shard& shard, int bits) {
+/// As the checkpoint stores them, or else as bitsandbytes does: int8 with an fp32 scale for each row, or 4 bits with a
+/// byte for each block of 64 and an fp32 scale for each 256 of those.
+Bytes quantised_bytes(const Shard& shard, int bits, double stored_bits) {
+  if (stored_bits > 0) return static_cast<Bytes>(std::ceil(static_cast<double>(shard.values) * stored_bits / 8));
   if (bits == 8) return shard.values + shard.rows * size_of(DType::fp32);
   const Count blocks = ceil_div(shard.values, 64);
   return ceil_div(shard.values, 2) + blocks + ceil_div(blocks, 256) * size_of(DType::fp32);
@@ -19,6 +22,12 @@ DType dtype_of(const PrecisionPolicy& types, const Parameter& parameter) {
   if (parameter.role == ParameterRole::adapter_in || parameter.role == ParameterRole::adapter_out)
     return types.adapters;
   return parameter.trainable ? types.trained : types.frozen;
+}
+
+/// torch.optim does; DeepSpeed and Megatron lay out their flat buffers for all that requires a gradient.
+bool makes_state_on_first_gradient(const Scenario& scenario) {
+  const PolicyKind kind = sharding_policy(scenario).kind;
+  return kind == PolicyKind::ddp || kind == PolicyKind::fsdp;
 }
 
 kernel::InitWeights initial_values(const Architecture& model, ParameterId id, const TensorSlice& slice) {
@@ -40,22 +49,25 @@ kernel::InitWeights initial_values(const Architecture& model, ParameterId id, co
 
 LocalParameter localize(const Scenario& scenario, const PrecisionPolicy& types, ParameterId id, const Shard& shard) {
   const Parameter& parameter = scenario.model->parameters[id];
-  const bool quantised = shard.quantisable && !parameter.trainable && scenario.base_bits < 16;
-  const Count elements = quantised ? quantised_bytes(shard, scenario.base_bits) : shard.values;
+  const bool quantisable = parameter.stored_bits > 0 ? parameter.stored_bits < 16 : shard.quantisable;
+  const bool quantised = quantisable && !parameter.trainable && scenario.base_bits < 16;
+  const Count elements = quantised ? quantised_bytes(shard, scenario.base_bits, parameter.stored_bits) : shard.values;
+  const bool trainable = parameter.trainable && (parameter.reaches_loss || !makes_state_on_first_gradient(scenario));
   return {.source = id,
           .module = parameter.module,
           .elements = elements,
           .rows = quantised ? elements : shard.rows,
           .dtype = quantised ? DType::uint8 : dtype_of(types, parameter),
           .init = initial_values(*scenario.model, id, shard.slice),
-          .trainable = parameter.trainable,
+          .trainable = trainable,
           .decayed = parameter.role != ParameterRole::bias && parameter.role != ParameterRole::norm_scale,
           .expert = shard.expert,
           .tensor_sharded = shard.sharded,
-          .tensor_partial = shard.partial && parameter.trainable};
+          .tensor_partial = shard.partial && trainable};
 }
 
 DType stream_dtype(const Architecture& model, const PrecisionPolicy& types) {
+  if (model.blocks.front().sublayers.front().fp32_stream) return DType::fp32;
   return dtype_of(types, model.parameters[model.tokens.weight]);
 }
 

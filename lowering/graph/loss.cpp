@@ -1,3 +1,5 @@
+// The head and the loss: transformers' loss/loss_utils.py, Megatron's tensor_parallel/cross_entropy.py, and Liger's
+// ops/cross_entropy.py and ops/fused_linear_cross_entropy.py.
 #include <algorithm>
 #include <array>
 #include <bit>

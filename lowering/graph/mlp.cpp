@@ -1,7 +1,9 @@
+// Dense MLPs, as transformers' LlamaMLP and activations.py and Megatron's transformer/mlp.py compute them.
 #include <array>
 #include <utility>
 
 #include "lowering/graph/eager.hpp"
+#include "lowering/graph/fused_function.hpp"
 #include "lowering/graph/layers.hpp"
 #include "lowering/graph/linear.hpp"
 #include "lowering/graph/recompute.hpp"
@@ -24,7 +26,12 @@ Tensor spelled_out_gelu(Tracer& t, const Tensor& x) {
 
 Tensor activate(Tracer& t, const Tensor& x, Activation function, ModuleId module) {
   const ModuleCall call(t, module);
-  if (!t.code.fused && function == Activation::gelu_new) return spelled_out_gelu(t, x);
+  if (!t.code.fused) {
+    if (function == Activation::gelu_new) return spelled_out_gelu(t, x);
+    if (function == Activation::relu_squared) return power(t, function_of_output(t, x, "ReLU"));
+    if (function == Activation::quick_gelu)
+      return multiply(t, x, function_of_output(t, scale(t, x), "sigmoid"), "activation");
+  }
   Tensor y = t.compute(kernel::Activate{Direction::forward, function}, "activation", x.shape(), {x});
   // ReLU's gradient can be told from its output, which the next matmul saves anyway.
   const Tensor saved = function == Activation::relu ? y : x;
@@ -32,6 +39,20 @@ Tensor activate(Tracer& t, const Tensor& x, Activation function, ModuleId module
     step.dx[0] = t.compute(kernel::Activate{Direction::backward, function}, "input gradient", saved.shape(),
                            {step.dy[0], saved});
   });
+}
+
+/// XIELUActivation: where(x > 0, a x² + x / 2, b (expm1(min(x, 0)) - x) + x / 2), with a and b learned.
+Tensor xielu(Tracer& t, const Tensor& x, const Mlp& mlp) {
+  const ModuleCall call(t, mlp.activation_module);
+  const Tensor a = t.weight(mlp.activation_scales[0]), b = t.weight(mlp.activation_scales[1]);
+  if (t.code.fused) return apply_fused(t, {x, a, b}, {.name = "activation", .output = x.shape()});
+  const Tensor positive = t.pointwise("positive", x.shape().as(DType::uint8), {x});
+  Tensor above = multiply(t, multiply(t, a, x), x);
+  above = add(t, above, scale(t, x));
+  Tensor below = function_of_output(t, function_of_input(t, x, "negative part"), "exponential");
+  below = multiply(t, add(t, below, x), b);
+  below = add(t, below, scale(t, x));
+  return add(t, masked_fill(t, above, positive), below, "activation");
 }
 
 /// gpt-oss: (clamp(up) + 1) g sigmoid(alpha g), where g is the clamped gate.
@@ -59,6 +80,7 @@ Tensor activate_gated(Tracer& t, const Tensor& gate, const Tensor& up, Activatio
 using Projection = Tensor (*)(Tracer&, const Tensor&, const Linear&, const char*);
 
 Tensor hidden_units(Tracer& t, const Tensor& x, const Mlp& mlp, Projection project) {
+  if (!mlp.gated() && !mlp.activation_scales.empty()) return xielu(t, project(t, x, mlp.up, "up projection"), mlp);
   if (!mlp.gated()) return activate(t, project(t, x, mlp.up, "up projection"), mlp.activation, mlp.activation_module);
   if (mlp.gate_up || fused_with(t.code, mlp.gate, mlp.up)) {
     const Tensor gate_up = project(t, x, mlp.gate_up ? mlp.gate_up : mlp.gate, "gate and up projections");

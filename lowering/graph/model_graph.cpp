@@ -38,10 +38,11 @@ bool is_checkpointed(const Scenario& scenario, Count layer_of_stage) {
   return scenario.recompute_layers == 0 || layer_of_stage < scenario.recompute_layers;
 }
 
-Tensor run_blocks(Tracer& t, Tensor x, const VirtualStage& stage) {
+Tensor run_blocks(Tracer& t, const Embedded& input, const VirtualStage& stage) {
+  Tensor x = input.stream;
   const Count first = stage.first_layer, end = stage.end_layer;
   if (first == end) return x;
-  const SharedTables tables = make_shared_tables(t, x.dtype);
+  const SharedTables tables = make_shared_tables(t, x.dtype, input.side);
   OffloadedCheckpoints offloaded(t);
   // Each recomputation repeats a layer's tensors and the backward pass makes as many again, so a pass that will have
   // too many shows it early.
@@ -79,22 +80,28 @@ std::vector<SlotId> slots_of(const Boundary& boundary) {
 
 Tensor run_trunk(Tracer& t, const VirtualStage& stage, const Tensor& tokens, const Boundary& received) {
   const ModuleCall call(t, t.model.trunk);
-  const Tensor input = stage.embedding ? embed(t, tokens) : received.front();
+  const Embedded input = stage.embedding ? embed(t, tokens) : Embedded{received.front()};
   const Tensor output = run_blocks(t, input, stage);
-  return stage.head ? finish_trunk(t, output) : output;
+  return (t.model.predictors.empty() ? stage.head : stage.mtp) ? finish_trunk(t, output) : output;
 }
 
 ChunkEnds run_model(Tracer& t, Count index) {
   const VirtualStage& stage = t.layout.pipeline.stages()[index];
-  const Batch batch = stage.embedding || stage.head ? draw_batch(t, stage.head) : Batch();
+  const Batch batch = stage.embedding || stage.mtp || stage.head ? draw_batch(t, stage.head) : Batch();
   Boundary inputs = stage.embedding ? Boundary() : boundary_input(t, index, "stage input");
   for (Tensor& input : inputs) input = t.tape.watch(std::move(input));
   const ModuleCall call(t, kRootModule);
-  const Boundary outputs{run_trunk(t, stage, batch.tokens, inputs)};
+  const bool predicted = t.layout.pipeline.mtp_stage().value_or(index) < index;
+  Boundary outputs = predicted ? inputs : Boundary{run_trunk(t, stage, batch.tokens, inputs)};
+  if (stage.mtp) {
+    for (const Predictor& predictor : t.model.predictors)
+      outputs.push_back(predict_further(t, outputs.back(), batch.tokens, predictor));
+  }
   if (!stage.head) {
     boundary_output(t, outputs);
     return {slots_of(inputs), slots_of(outputs)};
   }
+  for (std::size_t depth = 1; depth < outputs.size(); ++depth) add_loss(t, outputs[depth], batch.labels);
   add_loss(t, outputs.front(), batch.labels);
   return {slots_of(inputs), {}};
 }

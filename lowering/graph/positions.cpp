@@ -1,3 +1,4 @@
+// Rotary positions, as transformers' apply_rotary_pos_emb and rotate_half compute them or in one kernel.
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -39,10 +40,11 @@ Tensor rotate_half(Tracer& t, const Tensor& x) {
   return concatenate(t, second, first, x.shape(), "swapped halves");
 }
 
-Tensor eager_rotation(Tracer& t, const Tensor& x, const SharedTables& tables) {
-  const Tensor along = multiply(t, x, tables.cosines);
+Tensor eager_rotation(Tracer& t, const Tensor& x, Count rotary_dim, const SharedTables& tables) {
+  const Shape table = tables.cosines.shape().wide(rotary_dim);
+  const Tensor along = multiply(t, x, tables.cosines.part(0, table));
   Tensor across = rotate_half(t, x);
-  across = multiply(t, across, tables.sines);
+  across = multiply(t, across, tables.sines.part(0, table));
   return add(t, along, across, "rotated");
 }
 
@@ -54,16 +56,21 @@ Tensor rotary_table(Tracer& t, const char* name, const Tensor& angles, DType dty
 
 }  // namespace
 
-SharedTables make_shared_tables(Tracer& t, DType dtype) {
-  SharedTables tables;
+SharedTables make_shared_tables(Tracer& t, DType dtype, SideInputs side) {
+  SharedTables tables{.side = std::move(side)};
   if (t.code.native) return tables;
   const RankLayout& layout = t.layout;
-  if (t.scenario.attention == AttentionKind::eager) {
+  const std::vector<const Attention*> layers = attention_layers(t.model);
+  if (t.scenario.attention == AttentionKind::eager && !layers.empty()) {
     const Count length = t.scenario.seq_len;
     tables.mask = t.pointwise("causal mask", {dtype, layout.batch * length, length}, {});
   }
-  Count rotary_dim = 0;
-  for (const Attention* each : layers_of_kind<Attention>(t.model)) rotary_dim = std::max(rotary_dim, each->rotary_dim);
+  Count rotary_dim = 0, lent = 0;
+  for (const Attention* each : layers) {
+    rotary_dim = std::max(rotary_dim, each->rotary_dim);
+    if (each->borrows_keys()) lent = std::max(lent, layout.share(each->kv_heads) * (each->qk_dim + each->value_dim));
+  }
+  if (lent > 0) tables.lent_keys = t.zeros("shared keys and values", {t.types.compute, layout.tokens(), lent});
   if (rotary_dim == 0) return tables;
 
   const ModuleCall call(t, t.model.rotary);
@@ -76,10 +83,10 @@ SharedTables make_shared_tables(Tracer& t, DType dtype) {
 Tensor rotate(Tracer& t, Tensor x, Count head_dim, Count rotary_dim, const SharedTables& tables) {
   if (rotary_dim == 0) return x;
   if (t.code.fused) return fused_rotation(t, std::move(x), head_dim, rotary_dim);
-  if (rotary_dim == head_dim) return eager_rotation(t, x, tables);
+  if (rotary_dim == head_dim) return eager_rotation(t, x, rotary_dim, tables);
   const Count rotary_width = x.width / head_dim * rotary_dim;
   const std::vector<Tensor> parts = split_columns(t, x, std::array{rotary_width, x.width - rotary_width});
-  const Tensor rotated = eager_rotation(t, parts[0], tables);
+  const Tensor rotated = eager_rotation(t, parts[0], rotary_dim, tables);
   return concatenate(t, rotated, parts[1], x.shape().as(rotated.dtype), "rotated");
 }
 

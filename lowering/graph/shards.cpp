@@ -1,18 +1,30 @@
 #include "lowering/graph/shards.hpp"
 
+#include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "lowering/graph/parameters.hpp"
-#include "model/layers/sublayer.hpp"
+#include "model/layers/tower.hpp"
 
 namespace rankcast::graph {
 namespace {
 
-void cut_head_norm(Sharder& s, const Norm& norm, Count head_dim, Count kept_heads) {
-  if (!norm) return;
+/// Along the first axis that is longer than one.
+void cut_evenly(Sharder& s, std::initializer_list<ParameterId> ids) {
+  for (const ParameterId id : ids) {
+    if (id == kNone) continue;
+    const Count whole = s.model.parameters[id].elements(), rows = s.model.parameters[id].shape.front();
+    const Count extent = rows > 1 ? rows : whole;
+    s.cut(id, extent, whole / extent, s.layout.share(extent), rows > 1);
+  }
+}
+
+/// One whose scales all heads share stays whole.
+void cut_head_norm(Sharder& s, const Norm& norm, Count head_dim) {
   s.set_partial({norm.weight, norm.bias}, true);
-  if (norm.width == head_dim) return;
-  for (const ParameterId id : {norm.weight, norm.bias}) s.cut(id, norm.width, 1, kept_heads * head_dim, true);
+  if (norm.weight != kNone && s.model.parameters[norm.weight].elements() != head_dim)
+    cut_evenly(s, {norm.weight, norm.bias});
 }
 
 void cut_layer(Sharder& s, const Attention& attention) {
@@ -21,7 +33,7 @@ void cut_layer(Sharder& s, const Attention& attention) {
   const Count query = heads * attention.qk_dim;
   const Count key = kv_heads * attention.qk_dim;
   const Count value = kv_heads * attention.value_dim;
-  s.cut_outputs(attention.query, query);
+  s.cut_outputs(attention.query, attention.gated ? 2 * query : query);
   s.cut_outputs(attention.key, key);
   s.cut_outputs(attention.value, value);
   s.fuse(attention.query, attention.key);
@@ -37,14 +49,68 @@ void cut_layer(Sharder& s, const Attention& attention) {
     s.allow_quantising(latent->query_down);
     s.allow_quantising(latent->kv_down);
   }
-  cut_head_norm(s, attention.query_norm, attention.qk_dim, heads);
-  cut_head_norm(s, attention.key_norm, attention.qk_dim, kv_heads);
+  cut_head_norm(s, attention.query_norm, attention.qk_dim);
+  cut_head_norm(s, attention.key_norm, attention.qk_dim);
   s.cut(attention.sinks, attention.heads, 1, heads, true);
   s.cut_inputs(attention.output, heads * attention.value_dim);
 }
 
+/// Every rank runs these on all tokens.
+void keep_whole(Sharder& s, std::initializer_list<const Linear*> linears) {
+  for (const Linear* linear : linears) {
+    s.allow_quantising(*linear);
+    s.set_partial({linear->weight, linear->bias, linear->lora_a, linear->lora_b}, false);
+  }
+}
+
+/// It has no cut (megatron/core/transformer/transformer_config.py asks for tp 1).
+void cut_layer(Sharder& s, const CompressedAttention& attention) {
+  keep_whole(s, {&attention.query_down, &attention.core.query, &attention.core.key, &attention.core.output,
+                 &attention.compressor.values, &attention.compressor.gate});
+}
+
+/// megatron/core/ssm/gated_delta_net: by heads, with one matmul for all projections.
+void cut_layer(Sharder& s, const DeltaNet& net) {
+  keep_whole(s, {&net.decay_up, &net.gate_up, &net.output});
+  for (const Linear& projection : net.projections) keep_whole(s, {&projection});
+  for (const Linear* down : {&net.decay_down, &net.gate_down}) s.allow_quantising(*down);
+  if (!s.code.splits_mixers) return keep_whole(s, {&net.decay_down, &net.gate_down});
+  for (const Linear& projection : net.projections) s.cut_outputs(projection, s.layout.share(projection.out));
+  if (std::ranges::all_of(net.projections, [](const Linear& each) { return each.lora_a == kNone; })) {
+    for (const Linear& projection : net.projections | std::views::drop(1)) s.fuse(net.projections.front(), projection);
+  }
+  for (const Linear* up : {&net.decay_up, &net.gate_up}) s.cut_outputs(*up, s.layout.share(up->out));
+  cut_evenly(s, {net.convolution.weight, net.decay_bias, net.decay_rate});
+  s.set_partial({net.norm.weight}, true);
+  s.cut_inputs(net.output, s.layout.share(net.output.in));
+}
+
+/// megatron/core/ssm/mamba_mixer.py: by groups of heads.
+void cut_layer(Sharder& s, const Mamba2& mamba) {
+  if (!s.code.splits_mixers) return keep_whole(s, {&mamba.input, &mamba.output});
+  s.cut_outputs(mamba.input, s.layout.share(mamba.input.out));
+  cut_evenly(s, {mamba.convolution.weight, mamba.convolution.bias, mamba.step_bias, mamba.decay_rate, mamba.skip,
+                 mamba.norm.weight});
+  s.cut_inputs(mamba.output, s.layout.share(mamba.output.in));
+}
+
+void cut_layer(Sharder& s, const Mamba& mamba) {
+  keep_whole(s, {&mamba.input, &mamba.selection, &mamba.step, &mamba.output});
+}
+void cut_layer(Sharder& s, const ShortConvolution& mixer) { keep_whole(s, {&mixer.input, &mixer.output}); }
+
+void cut_layer(Sharder& s, const PerLayerInput& input) {
+  s.allow_quantising(input.gate);
+  s.allow_quantising(input.projection);
+}
+
 void cut_layer(Sharder& s, const Mlp& mlp) { s.cut_mlp(mlp); }
 void cut_layer(Sharder& s, const Moe& moe) { cut_moe(s, moe); }
+
+void cut_block(Sharder& s, const Block& block) {
+  for (const Sublayer& sublayer : block.sublayers)
+    std::visit([&s](const auto& layer) { cut_layer(s, layer); }, sublayer.layer);
+}
 
 }  // namespace
 
@@ -58,13 +124,22 @@ Sharder::Sharder(const Scenario& job, const Implementation& implementation, cons
 }
 
 void Sharder::cut_model() {
-  cut_vocabulary(model.tokens.weight, model.hidden);
-  cut_vocabulary(model.head.weight, model.hidden);
+  cut_vocabulary(model.tokens.weight, model.head.in);
+  cut_vocabulary(model.head.weight, model.head.in);
   cut_vocabulary(model.head.bias, 1);
-  set_partial({model.positions.weight, model.embedding_norm.weight, model.embedding_norm.bias}, false);
-  for (const Block& block : model.blocks) {
-    for (const Sublayer& sublayer : block.sublayers)
-      std::visit([this](const auto& layer) { cut_layer(*this, layer); }, sublayer.layer);
+  set_partial({model.positions.weight, model.embedding_norm.weight, model.embedding_norm.bias, model.project_in.weight,
+               model.per_layer.table.weight},
+              false);
+  for (const Block& block : model.blocks) cut_block(*this, block);
+  for (const Predictor& predictor : model.predictors) {
+    cut_outputs(predictor.projection, layout.share(model.hidden));
+    cut_block(*this, predictor.block);
+  }
+  if (const Tower* tower = vision_tower(model)) {  // it stays whole
+    for (const Block& block : tower->blocks) {
+      const Mlp& mlp = std::get<Mlp>(block.sublayers.back().layer);
+      fuse(mlp.gate, mlp.up);
+    }
   }
 }
 

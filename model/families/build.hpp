@@ -25,9 +25,12 @@ Decoder find_decoder(const Value& config, const std::string& file);
 /// Those keys of a config that rankcast reads.
 Value stored_config(const Value& config);
 
+/// Those keys of the language model that rankcast neither reads nor knows to leave all sizes alone.
+std::vector<std::string> unknown_keys(const Value& config);
+
 /// With moe.num_experts above 0, MLPs become DeepSpeed MoE layers.
 Architecture build_architecture(const Value& config, const std::string& name, const std::string& file = {},
-                                const MoeSettings& moe = {});
+                                const MoeSettings& moe = {}, Count mtp_layers = 0);
 
 /// Freezes the model and adds adapters, as PEFT does. `targets` is {"all"}, {"attention"} or the ends of module paths.
 void add_lora(Architecture& model, Count rank, const std::vector<std::string>& targets);

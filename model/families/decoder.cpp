@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/quantity.hpp"
+#include "base/suggest.hpp"
 #include "base/text.hpp"
 #include "model/families/build.hpp"
 
@@ -32,6 +33,10 @@ constexpr auto kMultimodals = std::to_array<Multimodal>({
     {"qwen2_5_vl", "qwen2_5_vl_text", "Qwen2_5_VLForConditionalGeneration", "Qwen2_5_VLModel"},
     {"qwen3_vl", "qwen3_vl_text", "Qwen3VLForConditionalGeneration", "Qwen3VLModel"},
     {"qwen3_vl_moe", "qwen3_vl_moe_text", "Qwen3VLMoeForConditionalGeneration", "Qwen3VLMoeModel"},
+    {"qwen3_5", "qwen3_5_text", "Qwen3_5ForConditionalGeneration", "Qwen3_5Model"},
+    {"qwen3_5_moe", "qwen3_5_moe_text", "Qwen3_5MoeForConditionalGeneration", "Qwen3_5MoeModel"},
+    {"gemma4", "gemma4_text", "Gemma4ForConditionalGeneration", "Gemma4Model"},
+    {"kimi_k25", "deepseek_v3", "Kimi_K25ForConditionalGeneration", "Kimi_K25Model"},
 });
 
 std::string model_type_of(const Value& config) {
@@ -44,9 +49,10 @@ std::string class_of(const Value& config) {
   return classes.empty() ? std::string() : shown(classes[0]);
 }
 
-/// By model_type, or else by class: Kimi K2 has a type of its own and DeepSeek-V3's class.
+/// By model_type, or else by class, which a fine-tune with a type of its own often keeps.
 const Family* family_of(const Value& config) {
   if (const Family* family = find_family(model_type_of(config))) return family;
+  if (model_type_of(config) == "kimi_k2") return find_family("deepseek_v3");
   const std::string name = class_of(config);
   for (const Family& family : families()) {
     if (name == fmt::format("{}ForCausalLM", family.prefix) || name == fmt::format("{}LMHeadModel", family.prefix)) {
@@ -57,12 +63,8 @@ const Family* family_of(const Value& config) {
 }
 
 std::string_view kind_of_unknown(const Value& config) {
-  const Value& text = config.at("text_config").is_object() ? config.at("text_config") : config;
   if (to_flag(config.at("is_encoder_decoder")).value_or(false)) return "encoder-decoder models are not modelled";
   if (model_type_of(config).find("bert") != std::string::npos) return "encoders are not modelled";
-  for (const auto& [key, value] : text.members()) {
-    if (key.starts_with("linear_") || key.starts_with("mamba_")) return "linear-attention hybrids are not modelled";
-  }
   return "this family is not modelled";
 }
 
@@ -73,11 +75,12 @@ std::string_view kind_of_unknown(const Value& config) {
         {file, "model_type", "", "is missing", "Give a config.json of transformers, which names its family there"});
   }
   std::vector<std::string_view> known;
-  for (const Family& family : families()) {
-    if (!family.type.ends_with("_text")) known.push_back(family.type);
-  }
+  for (const Family& family : families()) known.push_back(family.type);
+  for (const Multimodal& wrapper : kMultimodals) known.push_back(wrapper.type);
+  const std::string slip = suggestion(type, known);
   throw InputError({file, "model_type", type, std::string(kind_of_unknown(config)),
-                    "The families are " + listed(known, "and") + ", and the language models of multimodal ones"});
+                    (slip.starts_with("Did you mean") ? slip + " " : "") +
+                        "`rankcast dry-run -- COMMAND` runs any model's own code, without a GPU"});
 }
 
 Decoder decoder_inside(const Multimodal& wrapper, const Value& config, const std::string& file) {
@@ -86,6 +89,8 @@ Decoder decoder_inside(const Multimodal& wrapper, const Value& config, const std
   if (const std::string type = model_type_of(text); type.empty() || type == wrapper.type)
     text["model_type"] = wrapper.text_type;
   const Value& tied = config.at("tie_word_embeddings");
+  // Mistral 3 ties by default, and does not ask its language model.
+  if (wrapper.type == "mistral3") text["tie_word_embeddings"] = tied.is_null() ? Value(true) : tied;
   if (!tied.is_null() && (tied == true || text.at("tie_word_embeddings").is_null())) text["tie_word_embeddings"] = tied;
   const Family* family = family_of(text);
   if (family == nullptr) refuse_family(text, file);

@@ -10,36 +10,11 @@
 namespace rankcast {
 namespace {
 
-constexpr Count kMaxHeads = 4096;
 constexpr Count kMaxWindow = Count{1} << 40;
-
-/// Null where the key holds no list.
-const Value* entry_for_layer(const ModelConfig& config, std::string_view key, Count layer) {
-  const std::vector<Value>& entries = config.at(key).items();
-  if (entries.empty()) return nullptr;
-  if (layer >= std::ssize(entries))
-    config.refuse(key, "is shorter than the number of layers", "Give one entry a layer");
-  return &entries[static_cast<std::size_t>(layer)];
-}
-
-bool lists_layer(const Value& layers, Count layer) {
-  return std::ranges::any_of(layers.items(), [layer](const Value& entry) { return to_count(entry) == layer; });
-}
 
 bool ends_period(const ModelConfig& config, std::string_view key, Count layer) {
   const Count period = config.size_or(key, 0);
   return period > 0 && (layer + 1) % period == 0;
-}
-
-bool layer_slides(const ModelConfig& config, Count layer) {
-  if (config.knows("use_sliding_window") && !config.holds("use_sliding_window")) return false;
-  if (const Value* type = entry_for_layer(config, "layer_types", layer)) {
-    if (*type == "full_attention") return false;
-    if (*type == "sliding_attention" || *type == "chunked_attention") return true;
-    config.refuse("layer_types", shown(*type) + " layers are not modelled",
-                  "Use a model with full or sliding attention");
-  }
-  return layer >= config.size_or("max_window_layers", 0) && !ends_period(config, "sliding_window_pattern", layer);
 }
 
 bool layer_rotates(const Family& family, const ModelConfig& config, Count layer) {
@@ -68,22 +43,65 @@ void size_plain_heads(const Family& family, const ModelConfig& config, Count lay
     config.refuse("num_attention_heads", fmt::format("does not divide the hidden size {}", hidden),
                   "Give a divisor of that number, or state head_dim");
   }
-  attention.qk_dim = attention.value_dim = config.size_or("head_dim", hidden / attention.heads);
+  attention.qk_dim = config.size_or("head_dim", hidden / attention.heads);
+  attention.value_dim = config.size_or("v_head_dim", attention.qk_dim);
   if (layer_rotates(family, config, layer)) {
     const double share = config.real_or("partial_rotary_factor", 1, 1);
     attention.rotary_dim = static_cast<Count>(static_cast<double>(attention.qk_dim) * share) / 2 * 2;
+    attention.rotary_dim = config.size_or("rotary_dim", attention.rotary_dim, attention.qk_dim) / 2 * 2;
   }
 }
 
 }  // namespace
 
+const Value* entry_for_layer(const ModelConfig& config, std::string_view key, Count layer) {
+  const std::vector<Value>& entries = config.at(key).items();
+  if (entries.empty()) return nullptr;
+  if (layer >= std::ssize(entries))
+    config.refuse(key, "is shorter than the number of layers", "Give one entry a layer");
+  return &entries[static_cast<std::size_t>(layer)];
+}
+
+bool lists_layer(const Value& layers, Count layer) {
+  return std::ranges::any_of(layers.items(), [layer](const Value& entry) { return to_count(entry) == layer; });
+}
+
+std::string layer_type(const ModelConfig& config, Count layer) {
+  const Value* entry = entry_for_layer(config, "layer_types", layer);
+  const Value& type = entry != nullptr ? *entry : config.at("layer_type");
+  if (type == "mamba" || type == "conv") return "linear_attention";
+  if (type == "attention" || type == "indexed_attention" || type == "deepseek_sparse_attention")
+    return "full_attention";
+  return type.is_null() ? std::string() : shown(type);
+}
+
+void refuse_layer_type(const ModelConfig& config, const std::string& type) {
+  config.refuse("layer_types", fmt::format("this family has no {} layers", type),
+                "Check model_type, or measure the model's own code with `rankcast dry-run`");
+}
+
+bool layer_slides(const ModelConfig& config, Count layer) {
+  if (config.knows("use_sliding_window") && !config.holds("use_sliding_window")) return false;
+  const std::string type = layer_type(config, layer);
+  if (type.empty())
+    return layer >= config.size_or("max_window_layers", 0) && !ends_period(config, "sliding_window_pattern", layer);
+  if (type == "full_attention" || config.at("layer_type") == "hybrid") return false;
+  const bool compresses = type == "compressed_sparse_attention" || type == "heavily_compressed_attention";
+  if (type != "sliding_attention" && type != "chunked_attention" && !(compresses && config.knows("compress_rate_csa")))
+    refuse_layer_type(config, type);
+  return true;
+}
+
 Attention attention_of_layer(const Family& family, const ModelConfig& config, Count layer) {
   Attention attention{.heads = config.size("num_attention_heads", kMaxHeads),
                       .window = layer_slides(config, layer) ? config.size_or("sliding_window", 0, kMaxWindow) : 0,
+                      .selected = config.size_or("index_topk", 0),
+                      .chunked = layer_type(config, layer) == "chunked_attention",
                       .dropout = config.real_or("attention_dropout", 0, 0.99),
                       .softcap = !config.at("attn_logit_softcapping").is_null()};
   if (config.knows("kv_lora_rank")) {
     size_latent_heads(config, attention);
+    if (!layer_rotates(family, config, layer)) attention.rotary_dim = 0;
   } else {
     size_plain_heads(family, config, layer, attention);
   }
@@ -92,6 +110,7 @@ Attention attention_of_layer(const Family& family, const ModelConfig& config, Co
 
 bool layer_has_experts(const ModelConfig& config, Count layer) {
   if (config.size_or("num_experts", 0, kMaxExperts) == 0) return false;
+  if (const Value* type = entry_for_layer(config, "mlp_layer_types", layer)) return *type != "dense";
   if (config.at("moe_layers").is_list()) return lists_layer(config.at("moe_layers"), layer);
   return layer >= config.size_or("first_k_dense_replace", 0) && !lists_layer(config.at("mlp_only_layers"), layer) &&
          (layer + 1) % config.size_or("decoder_sparse_step", 1) == 0;
@@ -102,21 +121,25 @@ Count dense_width(const ModelConfig& config) {
   return config.at(key).is_null() ? 4 * config.size("hidden_size") : config.size(key);
 }
 
-Activation activation_of(const ModelConfig& config) {
-  constexpr auto kActivations = std::to_array<std::pair<std::string_view, Activation>>({
-      {"silu", Activation::silu},
-      {"swish", Activation::silu},
-      {"gelu", Activation::gelu},
-      {"gelu_pytorch_tanh", Activation::gelu_tanh},
-      {"gelu_new", Activation::gelu_new},
-      {"gelu_fast", Activation::gelu_new},
-      {"relu", Activation::relu},
-      {"clamped_silu", Activation::clamped_silu},
+const NamedActivation& activation_of(const ModelConfig& config) {
+  static constexpr auto kActivations = std::to_array<NamedActivation>({
+      {"silu", Activation::silu, "SiLUActivation"},
+      {"swish", Activation::silu, "SiLUActivation"},
+      {"gelu", Activation::gelu, "GELUActivation"},
+      {"gelu_pytorch_tanh", Activation::gelu_tanh, "GELUTanh"},
+      {"gelu_new", Activation::gelu_new, "NewGELUActivation"},
+      {"gelu_fast", Activation::gelu_new, "NewGELUActivation"},
+      {"quick_gelu", Activation::quick_gelu, "QuickGELUActivation"},
+      {"relu", Activation::relu, "ReLU"},
+      {"relu2", Activation::relu_squared, "ReLUSquaredActivation"},
+      {"xielu", Activation::xielu, "XIELUActivation"},
+      {"clamped_silu", Activation::clamped_silu, "SiLUActivation"},
   });
-  for (const auto& [name, activation] : kActivations) {
-    if (config.at("hidden_act") == name) return activation;
+  for (const NamedActivation& activation : kActivations) {
+    if (config.at("hidden_act") == activation.name) return activation;
   }
-  config.refuse("hidden_act", "this activation is not modelled", "Use silu, gelu, gelu_pytorch_tanh, gelu_new or relu");
+  config.refuse("hidden_act", "this activation is not modelled",
+                "Use silu, gelu, gelu_pytorch_tanh, gelu_new, quick_gelu, relu, relu2 or xielu");
 }
 
 }  // namespace rankcast

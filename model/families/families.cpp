@@ -1,38 +1,36 @@
-// The defaults are those of the config classes of transformers 5.17.
+// The defaults are those of the config classes of transformers 5.27.
 #include <algorithm>
 
-#include "model/families/family.hpp"
-#include "model/families/model_config.hpp"
+#include "model/families/family_table.hpp"
 
 namespace rankcast {
 namespace family_table {
-namespace {
 
-using enum TrunkPart;
-using enum BlockPart;
-using enum AttentionPart;
-using enum MlpPart;
-using enum MoePart;
-
-constexpr Biases kAttentionBias{.qkv = "attention_bias", .output = "attention_bias"};
-constexpr Biases kLlamaBiases{.qkv = "attention_bias", .output = "attention_bias", .mlp = "mlp_bias"};
-constexpr Biases kAllBiases{.qkv = kYes, .output = kYes, .mlp = kYes, .norm = kYes};
-
-// clang-format off
-PartList<AttentionPart> normed_attention(AttentionPart query_norm, AttentionPart key_norm, Condition normed = kYes) {
-  return {{query, "q_proj"}, {key, "k_proj"}, {value, "v_proj"}, {output, "o_proj"},
-          {query_norm, "q_norm", normed}, {key_norm, "k_norm", normed}};
-}
-
-PartList<MlpPart> joined_mlp() { return {{gate_up, "gate_up_proj"}, {down, "down_proj"}, {activation, "activation_fn"}}; }
-
-/// The same modules under another model_type, with other defaults.
 Family variant_of(Family family, std::string_view type, std::string_view prefix, std::string_view defaults) {
   family.type = type;
   family.prefix = prefix;
   family.defaults = defaults;
   return family;
 }
+
+const Family& entry_of(const std::vector<Family>& all, std::string_view type) {
+  return *std::ranges::find(all, type, &Family::type);
+}
+
+// clang-format off
+PartList<AttentionPart> normed_attention(AttentionPart query_norm, AttentionPart key_norm, Condition normed) {
+  return {{query, "q_proj"}, {key, "k_proj"}, {value, "v_proj"}, {output, "o_proj"},
+          {query_norm, "q_norm", normed}, {key_norm, "k_norm", normed}};
+}
+
+PartList<BlockPart> sandwich_block() {
+  return {{attention, "self_attn"}, {mlp, "mlp"}, {before_attention, "input_layernorm"}, {after_attention, "post_attention_layernorm"},
+          {before_mlp, "pre_feedforward_layernorm"}, {after_mlp, "post_feedforward_layernorm"}};
+}
+
+namespace {
+
+PartList<MlpPart> joined_mlp() { return {{gate_up, "gate_up_proj"}, {down, "down_proj"}, {activation, "activation_fn"}}; }
 
 void add_llama_likes(std::vector<Family>& all) {
   const Family llama{.type = "llama", .prefix = "Llama", .defaults = "attention_bias: false, mlp_bias: false", .biases = kLlamaBiases};
@@ -73,8 +71,7 @@ void add_gemmas(std::vector<Family>& all) {
       .biases = kAttentionBias, .norm = NormKind::rms_fp32, .scaled_embedding = true};
   all.push_back(gemma);
 
-  gemma.block = {{attention, "self_attn"}, {mlp, "mlp"}, {before_attention, "input_layernorm"}, {after_attention, "post_attention_layernorm"},
-                 {before_mlp, "pre_feedforward_layernorm"}, {after_mlp, "post_feedforward_layernorm"}};
+  gemma.block = sandwich_block();
   all.push_back(variant_of(gemma, "gemma2", "Gemma2",
       R"(vocab_size: 256000, hidden_size: 2304, intermediate_size: 9216, num_hidden_layers: 26, num_attention_heads: 8,
          num_key_value_heads: 4, head_dim: 256, hidden_act: "gelu_pytorch_tanh", tie_word_embeddings: true,
@@ -198,7 +195,8 @@ void add_other_mixtures(std::vector<Family>& all) {
       .attention = {{query, "q_proj"}, {key, "k_proj"}, {value, "v_proj"}, {output, "o_proj"}, {plain_norm_qk, "qk_norm", "use_qk_norm"}},
       .mlp = {{gate, "gate_proj"}, {up, "up_proj"}, {down, "down_proj"}, {activation, "activation_fn"}},
       .experts = {.parts = {{experts, "experts"}, {router, "router"}, {shared, "shared_expert"}}, .router = RouterKind::sigmoid_dense, .transposed = true},
-      .biases = kAttentionBias});
+      .biases = kAttentionBias,
+      .adjust_layer = [](ModelConfig& config, Count layer) { config.set("layer_type", layer_slides(config, layer) ? "chunked_attention" : "full_attention"); }});
 }
 
 void adjust_falcon(Family& family, ModelConfig& config) {
@@ -243,13 +241,17 @@ void add_gpt_likes(std::vector<Family>& all) {
                      resid_pdrop: 0.1, enable_bias: true, tie_word_embeddings: true, word_embed_proj_dim: null,
                      do_layer_norm_before: true, layer_norm_elementwise_affine: true, _remove_final_layer_norm: false)",
       .spellings = {{"intermediate_size", "ffn_dim"}, {"resid_pdrop", "dropout"}, {"initializer_range", "init_std"}},
-      .fixed = {"do_layer_norm_before", "layer_norm_elementwise_affine", "_remove_final_layer_norm"},
       .path = {{"model", "*Model"}, {"decoder", "*Decoder"}},
-      .trunk = {{tokens, "embed_tokens"}, {positions, "embed_positions"}, {final_norm, "final_layer_norm"}, {blocks, "layers"}},
+      .trunk = {{tokens, "embed_tokens"}, {positions, "embed_positions"}, {project_out, "project_out"}, {project_in, "project_in"},
+                {final_norm, "final_layer_norm", "final_norm"}, {blocks, "layers"}},
       .block = {{attention, "self_attn"}, {before_attention, "self_attn_layer_norm"}, {mlp, ""}, {before_mlp, "final_layer_norm"}},
       .attention = {{key, "k_proj"}, {value, "v_proj"}, {query, "q_proj"}, {output, "out_proj"}},
       .mlp = {{activation, "activation_fn"}, {up, "fc1"}, {down, "fc2"}},
-      .biases = {.qkv = "enable_bias", .output = "enable_bias", .mlp = "enable_bias", .norm = kYes}, .norm = NormKind::layer, .position_offset = 2});
+      .biases = {.qkv = "enable_bias", .output = "enable_bias", .mlp = "enable_bias", .norm = kYes}, .norm = NormKind::layer,
+      .scaled_norms = "layer_norm_elementwise_affine", .norms_first = "do_layer_norm_before", .position_offset = 2,
+      .adjust = [](Family&, ModelConfig& config) {
+        config.set("final_norm", config.holds("do_layer_norm_before") && !config.holds("_remove_final_layer_norm"));
+      }});
   all.push_back({.type = "bloom", .prefix = "Bloom",
       .defaults = R"(vocab_size: 250880, hidden_size: 64, intermediate_size: null, num_hidden_layers: 2,
                      num_attention_heads: 8, hidden_act: "gelu_pytorch_tanh", rms_norm_eps: 1e-5, resid_pdrop: 0,
@@ -296,24 +298,25 @@ void add_layer_normed_llama_likes(std::vector<Family>& all) {
       .defaults = R"(vocab_size: 51200, hidden_size: 2048, intermediate_size: 8192, num_hidden_layers: 24,
                      hidden_act: "gelu_new", rms_norm_eps: 1e-5, partial_rotary_factor: 0.5, resid_pdrop: 0, embd_pdrop: 0,
                      qk_layernorm: false)",
-      .fixed = {"qk_layernorm"},
       .trunk = {{tokens, "embed_tokens"}, {blocks, "layers"}, {rotary, "rotary_emb"}, {final_norm, "final_layernorm"}}, .block = one_norm,
-      .attention = {{query, "q_proj"}, {key, "k_proj"}, {value, "v_proj"}, {output, "dense"}},
+      .attention = {{query, "q_proj"}, {key, "k_proj"}, {value, "v_proj"}, {output, "dense"},
+                    {head_norm_q, "q_layernorm", "qk_layernorm"}, {head_norm_k, "k_layernorm", "qk_layernorm"}},
       .mlp = {{activation, "activation_fn"}, {up, "fc1"}, {down, "fc2"}},
       .biases = {.qkv = kYes, .output = kYes, .mlp = kYes, .norm = kYes, .head = kYes}, .norm = NormKind::layer, .parallel = kYes});
   all.push_back({.type = "cohere", .prefix = "Cohere",
       .defaults = R"(vocab_size: 256000, hidden_size: 8192, intermediate_size: 22528, num_hidden_layers: 40,
                      num_attention_heads: 64, rms_norm_eps: 1e-5, rope_theta: 5e5, attention_bias: false,
                      tie_word_embeddings: true, use_qk_norm: false)",
-      .fixed = {"use_qk_norm"}, .classes = {.layer_norm = "*LayerNorm"}, .block = one_norm, .biases = kAttentionBias,
-      .norm = NormKind::layer, .parallel = kYes});
+      .classes = {.layer_norm = "*LayerNorm"}, .block = one_norm,
+      .attention = normed_attention(each_head_norm_q, each_head_norm_k, "use_qk_norm"), .biases = kAttentionBias,
+      .norm = NormKind::layer_fp32, .parallel = kYes});
 }
 // clang-format on
 
 std::vector<Family> all_families() {
   std::vector<Family> all;
   for (const auto add : {add_llama_likes, add_gemmas, add_qwens, add_deepseek_likes, add_other_mixtures, add_gpt_likes,
-                         add_layer_normed_llama_likes}) {
+                         add_layer_normed_llama_likes, add_recent_families, add_hybrids}) {
     add(all);
   }
   return all;

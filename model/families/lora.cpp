@@ -21,7 +21,7 @@ std::vector<LoraCandidate> lora_candidates(Architecture& model) {
   for (Block& block : model.blocks) {
     for (Sublayer& sublayer : block.sublayers) {
       for (Linear* layer : linears_of(sublayer.layer))
-        found.push_back({layer, std::holds_alternative<Attention>(sublayer.layer)});
+        found.push_back({layer, attention_of(sublayer.layer) != nullptr});
     }
   }
   std::erase_if(found, [](const LoraCandidate& candidate) { return !*candidate.layer; });

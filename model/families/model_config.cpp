@@ -48,10 +48,13 @@ std::string_view written_name(const Value& config, const Family& family, std::st
 
 }  // namespace
 
-ModelConfig::ModelConfig(const Value& written, const Family& family, std::string file) : file_(std::move(file)) {
+ModelConfig::ModelConfig(const Value& written, const Family& family, std::string file, std::string_view block)
+    : file_(std::move(file)), block_(block.empty() ? "" : std::string(block) + ".") {
   Value defaults = parse_hjson(kCommonDefaults, {});
-  const Value own = parse_hjson(family.defaults, {});
-  for (const auto& [key, value] : own.members()) defaults[key] = value;
+  for (const std::string_view text : {family.shared_defaults, family.defaults}) {
+    const Value own = text.empty() ? Value() : parse_hjson(text, {});
+    for (const auto& [key, value] : own.members()) defaults[key] = value;
+  }
   for (const auto& [key, value] : defaults.members()) {
     const std::string_view name = written_name(written, family, key);
     values_[key] = name.empty() ? value : value_at(written, name);
@@ -101,8 +104,8 @@ double ModelConfig::real_or(std::string_view key, double otherwise, double most)
 
 void ModelConfig::refuse(std::string_view key, std::string problem, std::string remedy) const {
   const Value* spelt = spelt_.find(key);
-  throw InputError({file_, spelt != nullptr ? spelt->as_text() : std::string(key), shown(at(key)), std::move(problem),
-                    std::move(remedy)});
+  throw InputError({file_, block_ + (spelt != nullptr ? spelt->as_text() : std::string(key)), shown(at(key)),
+                    std::move(problem), std::move(remedy)});
 }
 
 }  // namespace rankcast

@@ -11,13 +11,15 @@
 namespace rankcast {
 
 inline constexpr Count kMaxLayers = 1024;
+inline constexpr Count kMaxHeads = 4096;
 inline constexpr Count kMaxExperts = 4096;
 inline constexpr Count kMaxDimension = Count{1} << 22;
 
 /// A key that the family does not know reads as null. Everything here throws InputError.
 class ModelConfig {
  public:
-  ModelConfig(const Value& written, const Family& family, std::string file);
+  /// `block` is the key of the file under which `written` stands, for messages.
+  ModelConfig(const Value& written, const Family& family, std::string file, std::string_view block = {});
 
   [[nodiscard]] bool knows(std::string_view key) const { return values_.find(key) != nullptr; }
   [[nodiscard]] const Value& at(std::string_view key) const { return values_.at(key); }
@@ -39,7 +41,7 @@ class ModelConfig {
  private:
   Value values_;
   Value spelt_;  // the name under which each key was written
-  std::string file_;
+  std::string file_, block_;
 };
 
 }  // namespace rankcast

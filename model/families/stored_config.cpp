@@ -5,15 +5,23 @@
 #include "base/text.hpp"
 #include "model/families/build.hpp"
 #include "model/families/model_config.hpp"
+#include "model/families/towers.hpp"
 
 namespace rankcast {
 namespace {
 
 constexpr std::string_view kKeysOfFile =
-    "model_type tie_word_embeddings num_nextn_predict_layers "
+    "model_type tie_word_embeddings num_nextn_predict_layers expert_dtype "
     "vision_config.hidden_size vision_config.embed_dim vision_config.intermediate_size vision_config.num_hidden_layers "
-    "vision_config.depth quantization_config.quant_method quantization_config.bits quantization_config.load_in_4bit "
-    "quantization_config.load_in_8bit quantization_config.config_groups.group_0.weights.num_bits";
+    "vision_config.depth vision_config.model_type";
+
+constexpr std::string_view kKeysOfQuantization =
+    "quant_method quant_algo bits w_bit group_size weight_block_size load_in_4bit load_in_8bit "
+    "bnb_4bit_use_double_quant "
+    "config_groups.group_0.weights.num_bits config_groups.group_0.weights.group_size "
+    "config_groups.group_0.weights.type "
+    "config_groups.group_0.weights.symmetric modules_to_not_convert llm_int8_skip_modules ignore ignored_layers "
+    "exclude_modules";
 
 // transformers needs all of these to build the model again.
 constexpr std::string_view kKeysOfRope =
@@ -22,6 +30,11 @@ constexpr std::string_view kKeysOfRope =
 
 void keep_paths(const Value& from, std::string_view paths, Value& into) {
   for (const std::string& path : split(paths, ' ')) copy_at(from, path, into);
+}
+
+void keep_quantization(const Value& config, Value& into) {
+  if (const Value& block = config.at("quantization_config"); block.is_object())
+    keep_paths(block, kKeysOfQuantization, into["quantization_config"] = Value::object());
 }
 
 Value decoder_keys(const Value& config, const Family& family) {
@@ -33,6 +46,7 @@ Value decoder_keys(const Value& config, const Family& family) {
   for (const char* block : {"rope_scaling", "rope_parameters"}) {
     if (config.at(block).is_object()) keep_paths(config.at(block), kKeysOfRope, kept[block] = Value::object());
   }
+  keep_quantization(config, kept);
   return kept;
 }
 
@@ -43,10 +57,12 @@ Value stored_config(const Value& config) {
   const bool nested = !decoder.wrapper.empty() && config.at("text_config").is_object();
   Value kept = nested ? Value::object({{"text_config", decoder_keys(config.at("text_config"), decoder.family)}})
                       : decoder_keys(config, decoder.family);
-  for (const char* block : {"vision_config", "audio_config", "quantization_config"}) {
+  for (const char* block : {"vision_config", "audio_config"}) {
     if (config.at(block).is_object()) kept[block] = Value::object();
   }
   keep_paths(config, kKeysOfFile, kept);
+  keep_quantization(config, kept);
+  for (const std::string& path : tower_keys(config, decoder.wrapper)) copy_at(config, path, kept);
   return kept;
 }
 

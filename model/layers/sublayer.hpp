@@ -8,10 +8,18 @@
 
 #include "model/architecture.hpp"
 #include "model/layers/attention.hpp"
+#include "model/layers/mixers.hpp"
 
 namespace rankcast {
 
-using Layer = std::variant<Attention, Mlp, Moe>;
+/// Gemma 4: a block's slice of Architecture::per_layer, gated by the stream.
+struct PerLayerInput {
+  Linear gate, projection;
+  Activation activation = Activation::gelu_tanh;
+};
+
+using Layer =
+    std::variant<Attention, CompressedAttention, DeltaNet, Mamba, Mamba2, ShortConvolution, Mlp, Moe, PerLayerInput>;
 
 /// stream + after(layer(before(stream))). Norms that a family lacks are absent.
 struct Sublayer {
@@ -20,6 +28,10 @@ struct Sublayer {
   /// It reads the same stream as the sublayer before it, through that one's norm if it has none of its own, and their
   /// results are summed (Falcon).
   bool beside = false;
+  Norm after_sum;           // of those two results
+  Norm after_residual;      // of the new stream (OPT-350M)
+  HyperConnection streams;  // in place of the plain residual
+  bool fp32_stream = false;
 };
 
 /// The decoder's layers of one kind, first to last.
@@ -33,6 +45,15 @@ std::vector<const Kind*> layers_of_kind(const Architecture& model) {
   }
   return found;
 }
+
+/// The one that holds all of it, which may be the block's own; kNone where its parts lie loose in the block.
+ModuleId module_of(const Layer& layer);
+/// Null for a layer without softmax attention.
+const Attention* attention_of(const Layer& layer);
+/// Those of the decoder, first to last.
+std::vector<const Attention*> attention_layers(const Architecture& model);
+/// Those that carry a state or a convolution along the sequence.
+bool has_recurrent_layers(const Architecture& model);
 
 /// Those that take adapters and may be quantised; some may be absent. Routers and stacked experts are not among them.
 std::vector<Linear*> linears_of(Layer& layer);

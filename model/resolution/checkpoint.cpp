@@ -2,15 +2,17 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <ranges>
 #include <string>
 
 #include <fmt/core.h>
 
 #include "base/document.hpp"
+#include "base/error.hpp"
 #include "base/quantity.hpp"
-#include "base/text.hpp"
 #include "model/families/build.hpp"
 #include "model/families/model_config.hpp"
+#include "model/layers/tower.hpp"
 
 namespace rankcast {
 namespace {
@@ -23,7 +25,8 @@ Count first_size(const Value& block, std::initializer_list<std::string_view> pat
   return 0;
 }
 
-/// An upper bound: gated MLPs, and a projector of two matrices over four merged patches. 0 where sizes are not stated.
+/// For a tower that is not modelled. An upper bound: gated MLPs, and a projector of two matrices over four merged
+/// patches. 0 where sizes are not stated.
 Count most_parameters_of_tower(const Value& vision, Count text_width) {
   const Count width = first_size(vision, {"embed_dim", "hidden_size"});
   const Count layers = first_size(vision, {"num_hidden_layers", "depth"}, kMaxLayers);
@@ -34,43 +37,80 @@ Count most_parameters_of_tower(const Value& vision, Count text_width) {
 
 void read_towers(const ModelSource& source, const Architecture& model, Settings& settings) {
   const Value& vision = source.config.at("vision_config");
-  if (vision.is_object() || !find_decoder(source.config, source.file).wrapper.empty()) {
+  const bool sees = settings.count("images", 0) > 0;
+  if (const Tower* tower = vision_tower(model)) {
+    if (sees) settings.assume("image_patches", patches_in_image(*tower, 0), "give that of your images");
+    if (!sees) settings.note("no images: the vision tower holds its weights and does not run");
+    if (settings.count("lora_rank", 0) > 0) settings.note("the vision tower is frozen and gets no adapters");
+  } else if (const std::string wrapper = find_decoder(source.config, source.file).wrapper;
+             vision.is_object() || (!wrapper.empty() && wrapper != "gemma4")) {
     settings.leave_out({.setting = "the vision tower",
                         .effect = MemoryEffect::more,
                         .nearest = "of the language model, on text alone",
-                        .most_parameters = most_parameters_of_tower(vision, model.hidden)});
+                        .most_parameters = sees ? 0 : most_parameters_of_tower(vision, model.hidden)});
+  } else if (sees) {
+    throw InputError({.key = "images",
+                      .value = shown(settings.at("images")),
+                      .problem = "the model has no vision tower",
+                      .remedy = "Leave it out, or give the multimodal model's config"});
   }
-  if (source.config.at("audio_config").is_object())
+  const bool hears = std::ssize(model.towers) > (vision_tower(model) != nullptr ? 1 : 0);
+  if (source.config.at("audio_config").is_object() && !hears)
     settings.leave_out({"the audio tower", MemoryEffect::more, "without it"});
 }
 
-void read_quantisation(const Value& quantisation, const Architecture& model, Settings& settings) {
-  const std::string method = lower_case(shown(quantisation.at("quant_method")));
-  // A quantised weight takes no gradient, and transformers trains MXFP4 checkpoints only after expanding them.
-  if (settings.count("lora_rank", 0) == 0 || method == "mxfp4") {
-    settings.note("quantization_config describes the checkpoint; training starts from 16-bit weights");
-    return;
+void report_unknown_keys(const ModelSource& source, const Architecture& model, Settings& settings) {
+  constexpr std::size_t kMostNamed = 12;
+  const std::vector<std::string> unknown = unknown_keys(source.config);
+  if (unknown.empty()) return;
+  std::string names;
+  for (const std::string& key : unknown | std::views::take(kMostNamed))
+    names += (names.empty() ? "" : ", ") + shown(key);
+  if (unknown.size() > kMostNamed) names += fmt::format(" and {} more", unknown.size() - kMostNamed);
+  settings.warn(
+      fmt::format("rankcast does not know these keys of a {} config, and builds the model without them: {}. "
+                  "If the model's code reads them, `rankcast dry-run` shows their effect",
+                  model.family, names));
+}
+
+/// Keys that ask for a part which this model lacks.
+void report_idle_keys(const Architecture& model, Settings& settings) {
+  const auto warn_if = [&](bool idle, const char* key, const char* reason) {
+    if (idle) settings.warn(fmt::format("{} has no effect: {}", key, reason));
+  };
+  warn_if(settings.count("image_patches", 0) > 0 && settings.count("images", 0) == 0, "image_patches",
+          "there are no images");
+  warn_if(settings.at("freeze_vision") == true && model.towers.empty(), "freeze_vision",
+          "no vision tower is simulated");
+  warn_if(settings.at("mixer_kernels") == "torch" && !has_recurrent_layers(model), "mixer_kernels",
+          "the model has no Mamba, delta net or convolution layers");
+}
+
+void report_kernels(const Architecture& model, Settings& settings) {
+  const bool falls_back = settings.at("mixer_kernels") == "torch";
+  if (has_recurrent_layers(model)) {
+    settings.assume("mixer_kernels", "fused",
+                    "without their packages transformers falls back, and needs far more memory");
   }
-  Count bits = first_size(quantisation, {"bits", "config_groups.group_0.weights.num_bits"}, 16);
-  if (quantisation.at("load_in_4bit") == true) bits = 4;
-  if (quantisation.at("load_in_8bit") == true || method.ends_with("fp8")) bits = 8;
-  if (bits != 4 && bits != 8)
-    return settings.leave_out({fmt::format("this {} checkpoint", method), MemoryEffect::less, "of 16-bit weights"});
-  settings.assume("base_bits", bits, fmt::format("the checkpoint is quantised ({})", method));
-  if (has_experts(model)) settings.leave_out({"the quantisation of experts", MemoryEffect::less, "of 16-bit experts"});
-  if (method != "bitsandbytes")
-    settings.leave_out({fmt::format("the {} format", method), MemoryEffect::small, "of bitsandbytes at as many bits"});
+  if (falls_back && !layers_of_kind<Mamba>(model).empty())
+    settings.warn("transformers' fallback for Mamba loops over single tokens; its time is far above the figure given");
+  const bool flash = settings.at("attention") == "flash" || settings.at("attention") == "flash3";
+  if (flash && !find_family(model.family)->has_flash)
+    settings.note(
+        fmt::format("attention is a fused sparse kernel, as in Megatron; transformers has none for {}", model.family));
 }
 
 }  // namespace
 
 void read_checkpoint(const ModelSource& source, const Architecture& model, Settings& settings) {
   for (const std::string& assumption : source.assumptions) settings.note(assumption);
+  report_unknown_keys(source, model, settings);
+  report_idle_keys(model, settings);
+  report_kernels(model, settings);
   read_towers(source, model, settings);
-  if (const Value& quantisation = source.config.at("quantization_config"); quantisation.is_object())
-    read_quantisation(quantisation, model, settings);
-  if (to_count(source.config.at("num_nextn_predict_layers")).value_or(0) > 0)
-    settings.note("the multi-token prediction layers are left out, as transformers leaves them out");
+  if (to_count(source.config.at("num_nextn_predict_layers")).value_or(0) > 0 && model.predictors.empty())
+    settings.note(
+        "the multi-token prediction layers are left out, as transformers leaves them out; mtp_layers adds them");
   const Moe* experts = first_experts(model);
   if (settings.count("lora_rank", 0) > 0 && experts != nullptr && experts->stacked)
     settings.note("routed experts and routers are frozen and get no adapters");

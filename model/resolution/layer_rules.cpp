@@ -3,9 +3,10 @@
 
 #include <fmt/core.h>
 
-#include "model/families/family.hpp"
-#include "model/layers/sublayer.hpp"
+#include "model/families/model_config.hpp"
+#include "model/layers/tower.hpp"
 #include "model/resolution/rules.hpp"
+#include "model/specs/implementation.hpp"
 
 namespace rankcast {
 namespace {
@@ -22,6 +23,9 @@ class LayerRules : Rules {
   void check() const {
     if (job_.runtime == Runtime::torch) check_attention();
     check_lengths();
+    check_images();
+    check_predictors();
+    if (job_.runtime == Runtime::native) check_executable();
     for (const Block& block : model_.blocks) {
       for (const Sublayer& sublayer : block.sublayers)
         std::visit([this](const auto& layer) { check_cut(layer); }, sublayer.layer);
@@ -76,10 +80,54 @@ class LayerRules : Rules {
            "a step passes the limit of 2^44 tokens", "Lower it");
   }
 
+  void check_images() const {
+    const Tower* tower = vision_tower(model_);
+    if (tower == nullptr || job_.images == 0) return;
+    const Count patches = patches_in_image(*tower, job_.image_patches), tokens = patches / tower->patches_in_token;
+    if (tokens > job_.seq_len / job_.images) {
+      refuse("images", fmt::format("at {} tokens each, they do not fit in a sequence of {}", tokens, job_.seq_len),
+             "Use fewer images or image_patches, or a longer seq_len");
+    }
+    const double rows = static_cast<double>(job_.micro_batch * job_.images) * static_cast<double>(patches);
+    forbid(rows * static_cast<double>(std::max(patches, kMaxDimension) * std::ssize(tower->blocks)) >
+               kMaxActivationElements,
+           "image_patches", "with these images, activations pass the limit of 2^52 elements", "Lower it");
+  }
+
+  void check_predictors() const {
+    if (job_.mtp_layers == 0) return;
+    forbid(job_.objective != Objective::lm, "mtp_layers", "multi-token prediction is a language-model loss",
+           "Use objective lm");
+    forbid(model_.per_layer.table || model_.project_out, "mtp_layers",
+           "this model's embedding does not fit a further layer", "Leave it out");
+    require_divisor("tp", job_.tp, model_.hidden, "columns of the multi-token projection");
+  }
+
+  void check_executable() const {
+    forbid(job_.mtp_layers > 0, "mtp_layers", "the native runtime cannot run multi-token prediction", "Leave it out");
+    forbid(job_.images > 0, "images", "the native runtime cannot run a vision tower", "Leave it out");
+    const auto is_new = [](Activation function) { return function > Activation::clamped_silu; };
+    const Moe* moe = first_experts(model_);
+    forbid(std::ranges::any_of(layers_of_kind<Mlp>(model_), is_new, &Mlp::activation) ||
+               (moe != nullptr && moe->stacked && is_new(moe->stacked->activation)),
+           "runtime", "the native runtime cannot run this model's activation", "Use silu, gelu or relu");
+  }
+
   /// The most values that a layer makes for one token.
   [[nodiscard]] Count widest_row(const Attention& attention) const {
-    return attention.heads * std::max(attention.qk_dim, stores_scores() ? job_.seq_len : 0);
+    return attention.heads * std::max(attention.qk_dim, stores_scores() ? job_.seq_len : 0) +
+           attention.indexer.heads * job_.seq_len;
   }
+  [[nodiscard]] Count widest_row(const CompressedAttention& attention) const { return 2 * widest_row(attention.core); }
+  static Count widest_row(const DeltaNet& net) {
+    return net.value_heads * net.key_dim * std::max(net.value_dim, DeltaNet::kChunk);
+  }
+  static Count widest_row(const Mamba& mamba) { return mamba.channels * mamba.state; }
+  static Count widest_row(const Mamba2& mamba) {
+    return mamba.heads * mamba.state * std::max(mamba.chunk, mamba.head_dim);
+  }
+  static Count widest_row(const ShortConvolution& mixer) { return mixer.input.out; }
+  static Count widest_row(const PerLayerInput& input) { return input.gate.out; }
   static Count widest_row(const Mlp& mlp) { return mlp.width; }
   static Count widest_row(const Moe& moe) { return moe.width * moe.experts; }
 
@@ -90,7 +138,55 @@ class LayerRules : Rules {
     if (moe.shared) require_divisor("tp", job_.tp, moe.shared->width, "columns of the shared experts");
   }
 
+  /// DeepSpeed's Ulysses replaces the attention function, and so would leave each rank a state of its own.
+  void require_own_exchange() const {
+    forbid(job_.cp > 1 && job_.spec().has_zero_config(), "cp",
+           "DeepSpeed splits sequences only for plain attention, and this model has other layers",
+           "Use fsdp2 or megatron");
+  }
+
+  /// Context parallelism splits the heads that tensor parallelism has left to a rank.
+  void check_mixer_heads(Count heads, const char* what) const {
+    const Count tp = implementation_of(job_).splits_mixers ? job_.tp : 1;
+    require_divisor("tp", tp, heads, what);
+    require_own_exchange();
+    require_divisor("cp", job_.cp, heads / tp, what);
+  }
+
+  void check_cut(const DeltaNet& net) const { check_mixer_heads(net.key_heads, "key heads of a delta net"); }
+
+  void check_cut(const Mamba2& mamba) const {
+    if (job_.tp == 1 && job_.cp == 1) return;
+    const Count tp = implementation_of(job_).splits_mixers ? job_.tp : 1;
+    require_divisor("tp", tp, mamba.groups, "groups of a Mamba-2 layer");
+    check_mixer_heads(mamba.heads, "heads of a Mamba-2 layer");
+    if (const Count groups = mamba.groups / tp; job_.cp % groups != 0)
+      require_divisor("cp", job_.cp, groups, "groups of a Mamba-2 layer");
+  }
+
+  void check_cut(const Mamba&) const {
+    forbid(job_.cp > 1, "cp", "the first Mamba's scan does not split over sequences", "Leave it out");
+  }
+
+  void check_cut(const ShortConvolution& mixer) const {
+    require_own_exchange();
+    require_divisor("cp", job_.cp, mixer.convolution.channels, "channels of a convolution");
+  }
+
+  void check_cut(const CompressedAttention&) const {
+    forbid(job_.tp > 1, "tp", "compressed attention has no tensor-parallel cut",
+           "Leave it out, and spread the experts with ep");
+    require_own_exchange();
+  }
+
+  void check_cut(const PerLayerInput&) const {
+    forbid(job_.pp > 1, "pp", "every layer reads the per-layer embeddings, which do not cross stages", "Leave it out");
+  }
+
   void check_cut(const Attention& attention) const {
+    forbid(attention.borrows_keys() && job_.pp > 1, "pp", "layers share keys and values, which do not cross stages",
+           "Leave it out");
+    if (attention.selected > 0) require_own_exchange();
     require_divisor("tp", job_.tp, attention.heads, "attention heads");
     require_divisor("tp", job_.tp, attention.kv_heads, "key-value heads");
     if (job_.cp_kind != ContextParallelKind::ulysses) return;

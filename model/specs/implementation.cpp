@@ -20,6 +20,7 @@ Implementation megatron_core(const Scenario& job) {
           .defers_bias = true,
           .placeholder_gradients = true,
           .region_entry = job.lora_rank == 0 ? RegionEntry::in_matmul : RegionEntry::each_layer,
+          .splits_mixers = true,
           .broadcasts_positions = false,
           .batch_first = false,
           .masks_windows = false,

@@ -34,6 +34,7 @@ struct Implementation {
   RegionEntry region_entry = RegionEntry::shared;
   bool splits_vocabulary = true;  // under tensor parallelism
   Count vocabulary_multiple = 1;  // of each rank's share
+  bool splits_mixers = false;     // delta nets and Mamba-2, by heads; else each rank runs them whole
 
   // Attention.
   bool broadcasts_positions = true;  // learned positions are looked up for one sequence

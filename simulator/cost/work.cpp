@@ -42,15 +42,23 @@ OperandTraffic traffic_of(std::span<const Operand> operands, const ExtentValues&
   return traffic;
 }
 
+/// TF32 runs at half the 16-bit rate, on twice the bytes.
+MatmulWork on_tensor_cores(MatmulWork work, bool tf32) {
+  if (!tf32 || work.dtype != DType::fp32) return work;
+  work.dtype = DType::bf16;
+  work.k *= 2;
+  return work;
+}
+
 class WorkOfKernel {
  public:
   WorkOfKernel(std::span<const Operand> operands, const ExtentValues& extents, Runtime runtime)
       : operands_(operands), extents_(&extents), runtime_(runtime) {}
 
   KernelWork operator()(const kernel::Matmul& matmul) const {
-    return MatmulWork{
-        static_cast<double>(matmul.batch), sized(matmul.m), static_cast<double>(matmul.n),  sized(matmul.k),
-        input_dtype(matmul.fp8),           matmul.layout,   output_bytes(matmul.accumulate)};
+    return on_tensor_cores({static_cast<double>(matmul.batch), sized(matmul.m), static_cast<double>(matmul.n),
+                            sized(matmul.k), input_dtype(matmul.fp8), matmul.layout, output_bytes(matmul.accumulate)},
+                           matmul.tf32);
   }
 
   KernelWork operator()(const kernel::GroupedMatmul& matmul) const {
@@ -64,7 +72,7 @@ class WorkOfKernel {
       work.n = k;
       work.k = rows;
     }
-    return work;
+    return on_tensor_cores(work, matmul.tf32);
   }
 
   KernelWork operator()(const kernel::Attend& attend) const {

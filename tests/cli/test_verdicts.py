@@ -57,8 +57,10 @@ def test_a_small_effect_widens_the_ranges(rankcast):
     assert sparse[1] > plain[1]
 
 
-def test_a_vision_tower_needs_room(rankcast):
-    words = ["simulate", "--model", "gemma-3-4b", "--zero-stage", "3"]
+def test_a_vision_tower_that_is_not_modelled_needs_room(rankcast):
+    tower = {"hidden_size": 1152, "num_hidden_layers": 27}
+    model = {"model_type": "internvl", "text_config": {"num_hidden_layers": 8}, "vision_config": tower}
+    words = ["simulate", "--model", model, "--zero-stage", "3"]
     roomy = rankcast.json(*words)
     assert any("vision tower" in warning for warning in roomy["warnings"])
     tight = {"gpu": "dgx-h100", "gpu_memory_gib": roomy["needed_device_bytes"] / 2**30 + 1.5}

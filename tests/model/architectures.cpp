@@ -1,7 +1,10 @@
+#include <set>
+
 #include <fmt/core.h>
 
 #include "base/text.hpp"
 #include "helpers.hpp"
+#include "model/families/family.hpp"
 #include "model/layers/sublayer.hpp"
 #include "model/model_source.hpp"
 
@@ -29,14 +32,18 @@ Count trainable_count(const Architecture& model) {
 
 TEST_CASE("families register what transformers registers") {
   const auto records = split(read_text_file(RANKCAST_SOURCE_DIR "/tests/model/families.jsonl"), '\n');
-  REQUIRE(records.size() > 40);
+  std::set<std::string> recorded;
   for (const std::string& line : records) {
     const Value record = parse_json(line);
     INFO(to_json(record.at("config")));
     std::vector<std::string> expected;
     for (const Value& parameter : record.at("parameters").items()) expected.push_back(parameter.as_text());
-    CHECK(parameter_lines(*resolve_model(record.at("config"))) == expected);
+    const auto model = resolve_model(record.at("config"));
+    CHECK(parameter_lines(*model) == expected);
+    CHECK(parameter_lines(*resolve_model(to_value(*model))) == expected);
+    recorded.insert(model->family);
   }
+  for (const Family& family : families()) CHECK(recorded.contains(std::string(family.type)));
 }
 
 TEST_CASE("presets have their published sizes") {
@@ -68,13 +75,17 @@ TEST_CASE("layers differ as their family says") {
   CHECK(layers_of_kind<Attention>(*resolve_model("phi-4-mini"))[0]->rotary_dim == 96);
   CHECK(resolve_model("falcon-40b")->blocks[0].sublayers[1].beside);
   CHECK(resolve_model(keys_of("model_type: kimi_k2, architectures: [DeepseekV3ForCausalLM]"))->family == "deepseek_v3");
-  CHECK(mentions(resolved("model: {model_type: llava, text_config: {}}").warnings, "the vision tower is not modelled"));
+  CHECK(mentions(resolved("model: {model_type: internvl, text_config: {}}").warnings, "vision tower is not modelled"));
 }
 
 TEST_CASE("a config that cannot be planned is refused under its own key") {
   check_refused("model: {model_type: bert}", "encoders");
   check_refused("model: {model_type: t5, is_encoder_decoder: true}", "encoder-decoder");
-  check_refused("model: {model_type: qwen3_next, linear_key_head_dim: 128}", "linear-attention");
+  check_refused("model: {model_type: rwkv}", "rankcast dry-run");
+  check_refused("model: {model_type: qwen2, use_sliding_window: true, num_hidden_layers: 1, layer_types: [mamba]}",
+                "no linear_attention layers");
+  check_refused("model: {model_type: nemotron_h, hybrid_override_pattern: MX}", "hybrid_override_pattern = MX");
+  check_refused("model: {model_type: qwen3_vl, vision_config: {depth: 0}}", "vision_config.depth = 0");
   check_refused("model: {hidden_size: 64}", "model_type: is missing");
   check_refused("model: {model_type: gpt2, n_head: 7}", "n_head = 7: does not divide");
   check_refused("model: {model_type: llama, num_key_value_heads: 5}", "num_key_value_heads = 5");
@@ -82,7 +93,7 @@ TEST_CASE("a config that cannot be planned is refused under its own key") {
   check_refused("model: {model_type: llama, num_hidden_layers: 1e9}", "1 to 1024");
   check_refused("model: {model_type: llama, hidden_size: 4e6, intermediate_size: 4e6}", "past the limit");
   check_refused("model: {model_type: mixtral, num_experts_per_tok: 9}", "num_experts_per_tok = 9");
-  check_refused("model: {model_type: opt, do_layer_norm_before: false}", "do_layer_norm_before");
+  check_refused("model: {model_type: gpt2, add_cross_attention: true}", "add_cross_attention");
   check_refused("model: lama-3.1-8b", "Did you mean llama-3.1-8b?");
 }
 

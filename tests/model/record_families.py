@@ -1,7 +1,7 @@
-"""Writes families.jsonl: the parameters that transformers registers for a two-layer model of each family.
+"""Writes families.jsonl: the parameters that transformers registers for a shallow model of each family.
 
 Keys that a config leaves out take the defaults of transformers' classes, so those are recorded too.
-Run it by hand, with torch and transformers installed, after adding a family.
+Run it by hand, with torch and transformers 5.27 installed, after adding a family.
 """
 
 from __future__ import annotations
@@ -16,8 +16,12 @@ import transformers
 
 PLAIN = """llama granite smollm3 mistral phi3 glm4 olmo2 olmo3 gemma gemma2 gemma3_text qwen2 qwen2_moe qwen3
     qwen3_moe mixtral olmoe granitemoe gpt_oss llama4_text gpt2 gpt_neox opt bloom falcon mpt starcoder2
-    phi cohere"""
-MULTIMODAL = "gemma3 llama4 llava qwen2_vl qwen2_5_vl qwen3_vl"
+    phi cohere cohere2 ministral3 apertus gptj minimax_m2 mimo_v2_flash ernie4_5 ernie4_5_moe
+    glm4_moe_lite mistral4 deepseek_v32 glm_moe_dsa gemma4_text mamba falcon_mamba mamba2 falcon_h1
+    granitemoehybrid"""
+MULTIMODAL = """gemma3 llama4 llava llava_next llava_onevision paligemma mistral3 qwen2_vl qwen2_5_vl qwen3_vl
+    qwen3_vl_moe qwen3_5 qwen3_5_moe kimi_k25 gemma4"""
+MIXED = {"layer_types": ["linear_attention", "full_attention"]}
 VARIANTS: list[dict[str, Any]] = [
     {"model_type": "llama", "attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True, "head_dim": 64},
     {"model_type": "mistral", "attention_bias": True},
@@ -29,6 +33,31 @@ VARIANTS: list[dict[str, Any]] = [
     {"model_type": "llama4_text", "interleave_moe_layer_step": 2},
     {"model_type": "falcon", "new_decoder_architecture": True, "num_attention_heads": 8, "num_kv_heads": 2},
     {"model_type": "falcon", "parallel_attn": False, "multi_query": False, "alibi": True, "bias": True},
+    {"model_type": "opt", "do_layer_norm_before": False, "word_embed_proj_dim": 512},
+    {"model_type": "opt", "layer_norm_elementwise_affine": False, "_remove_final_layer_norm": True},
+    {"model_type": "phi", "qk_layernorm": True},
+    {"model_type": "cohere", "use_qk_norm": True},
+    {"model_type": "hunyuan_v1_moe", "head_dim": 128, "num_experts": 4, "moe_topk": [2, 2]},
+    {"model_type": "glm_moe_dsa", "index_topk_pattern": "FS", "first_k_dense_replace": 1},
+    {"model_type": "deepseek_v4", "compress_ratios": [0, 4]},
+    {"model_type": "deepseek_v4", "hc_mult": 2},
+    {"model_type": "gemma4_text", "attention_k_eq_v": True, "num_global_key_value_heads": 2, "enable_moe_block": True}
+    | {"num_experts": 8, "top_k_experts": 2, "moe_intermediate_size": 64, "hidden_size_per_layer_input": 0},
+    {"model_type": "gemma4_text", "num_kv_shared_layers": 1, "use_double_wide_mlp": True}
+    | {"layer_types": ["full_attention"] * 2},
+    {"model_type": "qwen3_next", **MIXED},
+    {"model_type": "qwen3_5_text", "full_attention_interval": 2},
+    {"model_type": "kimi_linear", "linear_attn_config": {"kda_layers": [1], "full_attn_layers": [2], "num_heads": 8}},
+    {"model_type": "jamba", "attn_layer_period": 2, "attn_layer_offset": 1},
+    {"model_type": "bamba", "attn_layer_indices": [1]},
+    {"model_type": "falcon_h1", "mamba_rms_norm": True, "projectors_bias": True, "mamba_d_ssm": None},
+    {"model_type": "granitemoehybrid", "num_local_experts": 0, "layer_types": ["mamba", "attention"]},
+    {"model_type": "nemotron_h"},
+    {"model_type": "hunyuan_v1_dense", "head_dim": 128},
+    {"model_type": "ministral", "head_dim": 128},
+    {"model_type": "nemotron_h", "hybrid_override_pattern": "ME", "moe_latent_size": 512, "mlp_bias": True},
+    {"model_type": "lfm2", "full_attn_idxs": [1], "conv_bias": True},
+    {"model_type": "lfm2_moe", "layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
 ]
 
 
@@ -39,11 +68,7 @@ def record(config: dict[str, Any]) -> dict[str, Any]:
     factory = transformers.AutoModelForImageTextToText if multimodal else transformers.AutoModelForCausalLM
     with torch.device("meta"):
         model = factory.from_config(loaded)
-    parameters = [
-        f"{name} {'x'.join(map(str, parameter.shape))}"
-        for name, parameter in model.named_parameters()
-        if "language_model" in name or "lm_head" in name or not multimodal
-    ]
+    parameters = [f"{name} {'x'.join(map(str, each.shape))}" for name, each in model.named_parameters()]
     return {"config": config, "parameters": parameters}
 
 
@@ -51,7 +76,10 @@ def main() -> None:
     layers = {"num_hidden_layers": 2}
     configs: list[dict[str, Any]] = [{"model_type": family, **layers} for family in PLAIN.split()]
     configs += [{**variant, **layers} for variant in VARIANTS]
-    configs += [{"model_type": family, "text_config": layers} for family in MULTIMODAL.split()]
+    for family in MULTIMODAL.split():
+        tower = {"depth" if family.startswith("qwen") else "num_hidden_layers": 1}
+        configs.append({"model_type": family, "text_config": layers, "vision_config": tower})
+    configs.append({"model_type": "gemma4", "text_config": layers, "audio_config": {"num_hidden_layers": 1}})
     lines = (json.dumps(record(config), separators=(",", ":")) + "\n" for config in configs)
     Path(__file__).with_name("families.jsonl").write_text("".join(lines))
 

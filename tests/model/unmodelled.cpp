@@ -59,7 +59,7 @@ TEST_CASE("each tool's settings that are not modelled are named, and survive sto
            {"deepspeed: {zero_optimization: {stage: 2, zenflow: {topk_ratio: 0.1}}}", "ZenFlow", unknown},
            {"deepspeed: {optimizer: {type: Adagrad}}", "Adagrad", unknown},
            {"deepspeed: {wall_clock_breakdown: true}", "timers", none},
-           {"model: gemma-3-4b", "vision tower", more},
+           {"model: {model_type: internvl, text_config: {}}", "vision tower", more},
        }) {
     INFO(keys);
     const Scenario job = jobs(keys);
@@ -80,7 +80,7 @@ TEST_CASE("an override replaces what is not modelled") {
   CHECK(jobs.stored(compiled, "framework: fsdp2, zero_stage: 3").unmodelled.empty());
   CHECK(jobs.stored(compiled, "deepspeed: {gradient_clipping: 1}").unmodelled.empty());
   CHECK(jobs.stored(compiled, "deepspeed: {compile: {deepcompile: true}}").unmodelled.size() == 1);
-  CHECK(jobs.stored(jobs("model: gemma-3-4b"), "model: gemma-3-1b").unmodelled.empty());
+  CHECK(jobs.stored(jobs("model: {model_type: internvl, text_config: {}}"), "model: gemma-3-1b").unmodelled.empty());
   check_refused("unmodelled: [adafactor]", "unmodelled");
 }
 
@@ -117,7 +117,7 @@ TEST_CASE("adapters train on a quantised checkpoint as it is") {
 }
 
 TEST_CASE("another model is never offered as a spelling") {
-  for (const char* name : {"Qwen/Qwen3.5-9B", "qwen3.5-9b", "llama-3.1-13b"})
+  for (const char* name : {"Qwen/Qwen3.7-9B", "qwen3.7-9b", "llama-3.1-13b"})
     check_refused(std::string("model: ") + name, "Give the path of its config.json");
   check_refused("model: lama-3.1-8b", "Did you mean llama-3.1-8b?");
 }
