@@ -13,5 +13,6 @@ struct EmbeddedFile {
 
 std::span<const EmbeddedFile> model_preset_files();
 std::span<const EmbeddedFile> machine_profile_files();
+std::span<const EmbeddedFile> routing_profile_files();
 
 }  // namespace rankcast

@@ -65,7 +65,7 @@ double highest_value(const Figure& figure, const Machine& machine) {
   const std::string& key = figure.key;
   if (figure.range == Figure::Range::share || key.ends_with(".sustained") || key.ends_with(".quick_share")) return 1;
   if (machine.device.is_cpu || part_of_curve(key.substr(0, key.rfind('.'))) != Part::collectives) return kMostFitted;
-  if (key.ends_with(".efficiency") || key.ends_with(".switch_reduction") || key.ends_with(".tree_gain")) return 1;
+  if (key.ends_with("efficiency") || key.ends_with(".switch_reduction") || key.ends_with(".tree_gain")) return 1;
   return key.ends_with("_gain") ? 1.25 : kMostFitted;
 }
 

@@ -1,19 +1,18 @@
 #include "lowering/lower.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cstdlib>
 #include <map>
 #include <optional>
-#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "lowering/deepspeed/representatives.hpp"
 #include "lowering/expert_state.hpp"
 #include "lowering/header.hpp"
+#include "lowering/launch_options.hpp"
 #include "lowering/policies.hpp"
-#include "program/communicators.hpp"
+#include "lowering/rank_classes.hpp"
+#include "model/dispatchers.hpp"
 
 namespace rankcast {
 namespace {
@@ -27,6 +26,12 @@ void barrier_on_default_group(Lowering& lowering) {
   builder.fill(token);
   builder.all_reduce(lowering.group(GroupRole::world), token);
   builder.release(token);
+}
+
+void allocate_dispatcher_buffers(Lowering& lowering) {
+  const Bytes bytes = dispatcher_buffer_bytes(lowering.scenario);
+  if (bytes == 0 || std::ranges::none_of(lowering.graph.parameters, &LocalParameter::expert)) return;
+  lowering.builder.allocate_external("token dispatcher's buffers", DType::uint8, bytes);
 }
 
 Program lower_by_policy(Lowering& lowering) {
@@ -48,57 +53,14 @@ Program lower_by_policy(Lowering& lowering) {
 Program lower_graph(const Scenario& scenario, const Placement& placement, const ModelGraph& graph, Program tables) {
   Lowering lowering(scenario, placement, graph, std::move(tables));
   barrier_on_default_group(lowering);
-  return with_expert_state_marked(lower_by_policy(lowering), graph);
+  allocate_dispatcher_buffers(lowering);
+  Program program = with_expert_state_marked(lower_by_policy(lowering), graph);
+  apply_launch_options(program, scenario);
+  return program;
 }
 
 /// For the graph's last program, since a copy can take hundreds of megabytes.
 Program take_tables(ModelGraph& graph) { return std::exchange(graph.tables, {.modules = graph.tables.modules}); }
-
-constexpr std::array kAxes{GroupRole::data,      GroupRole::tensor,      GroupRole::context, GroupRole::pipeline,
-                           GroupRole::expert,    GroupRole::expert_data, GroupRole::shard,   GroupRole::replica,
-                           GroupRole::secondary, GroupRole::node,        GroupRole::rail};
-
-/// Then all the groups of one role in one stage lie on their nodes alike.
-bool groups_nest_in_nodes(const Scenario& scenario) {
-  const Placement placement(scenario, 0);
-  const auto nests = [&](Count span) {
-    return scenario.gpus_per_node % span == 0 || span % scenario.gpus_per_node == 0;
-  };
-  return std::ranges::all_of(kAxes, [&](GroupRole role) {
-    const Group group = placement.group(role);
-    return nests(group.stride) && nests(Count{group.stride} * group.size);
-  });
-}
-
-/// How many nodes each of a rank's groups and links touches.
-std::vector<Count> nodes_touched(const Scenario& scenario, const Placement& placement) {
-  std::vector<Count> nodes;
-  const auto add = [&](const Group& group) {
-    const Count apart = group.member(group.size - 1) / scenario.gpus_per_node - group.first / scenario.gpus_per_node;
-    nodes.push_back(std::min<Count>(std::abs(apart) + 1, group.size));
-  };
-  for (const GroupRole role : kAxes) add(placement.group(role));
-  for (const GroupRole role : {GroupRole::forward_link, GroupRole::backward_link}) add(placement.outgoing(role));
-  return nodes;
-}
-
-/// Ranks whose passes do the same work at the same cost: those of one stage, apart from the holders of the busiest
-/// expert and from those whose groups cross other boundaries of nodes.
-std::vector<std::vector<Rank>> ranks_by_graph(const Scenario& scenario) {
-  const bool skewed = scenario.ep > 1 && scenario.routing_skew > 1;
-  const bool nested = groups_nest_in_nodes(scenario);
-  const Count stage_size = scenario.gpus / scenario.pp;
-  std::map<std::tuple<Count, bool, std::vector<Count>>, std::vector<Rank>> by_trait;
-  for (Rank rank = 0; rank < scenario.gpus; ++rank) {
-    const bool calm = skewed && Placement(scenario, rank).index(GroupRole::expert) != 0;
-    std::vector<Count> nodes = nested ? std::vector<Count>() : nodes_touched(scenario, Placement(scenario, rank));
-    by_trait[{rank / stage_size, calm, std::move(nodes)}].push_back(rank);
-  }
-  std::vector<std::vector<Rank>> classes;
-  classes.reserve(by_trait.size());
-  for (auto& [traits, ranks] : by_trait) classes.push_back(std::move(ranks));
-  return classes;
-}
 
 /// Each program has its own copy of the graph.
 RankDetail affordable_detail(const Scenario& scenario, const ModelGraph& graph) {
@@ -130,35 +92,33 @@ void add_pacers(ProgramSet& program_set, const Scenario& scenario, const Placeme
   const auto add = [&](PacedBy paced_by) {
     Lowering lowering(scenario, placement, graph, graph.tables);
     barrier_on_default_group(lowering);
-    if (std::optional<Program> pacer = lower_zero_pacer(lowering, paced_by))
+    if (std::optional<Program> pacer = lower_zero_pacer(lowering, paced_by)) {
+      apply_launch_options(*pacer, scenario);
       program_set.programs.push_back(std::move(*pacer));
+    }
   };
   add(PacedBy::device);
   if (scenario.offload_optimizer != Offload::none) add(PacedBy::host);  // which waits for each gradient's scan
 }
 
 /// Lets a graph stand for another rank of its class, which saves tracing it again.
-void move_graph(ModelGraph& graph, Rank from, const Placement& to) {
-  for (Group& group : graph.tables.groups) {
-    if (!is_link(group.role)) {
-      group = to.group(group.role);
-    } else {
-      group = group.first == from ? to.outgoing(group.role) : to.incoming(group.role);
-    }
-  }
+void move_graph(ModelGraph& graph, const Placement& to) {
+  for (Group& group : graph.tables.groups) group = to.group(group.role);
 }
 
-}  // namespace
-
-Program lower_rank(const Scenario& scenario, Rank rank) {
-  const Placement placement(scenario, rank);
+Program lower_placed(const Scenario& scenario, const Placement& placement) {
   ModelGraph graph = trace_model(scenario, placement);
   return lower_graph(scenario, placement, graph, take_tables(graph));
 }
 
+}  // namespace
+
+Program lower_rank(const Scenario& scenario, Rank rank) { return lower_placed(scenario, Placement(scenario, rank)); }
+
 ProgramSet lower(const Scenario& scenario, RankDetail detail) {
   ProgramSet program_set{.header = header_of(scenario)};
   program_set.program_of_rank.resize(scenario.gpus);
+  program_set.expert_load = expert_load_by_rank(scenario);
   if (detail == RankDetail::every_rank) {
     for (Rank rank = 0; rank < scenario.gpus; ++rank) {
       program_set.program_of_rank[rank] = rank;
@@ -166,15 +126,15 @@ ProgramSet lower(const Scenario& scenario, RankDetail detail) {
     }
     return program_set;
   }
-  for (const std::vector<Rank>& ranks : ranks_by_graph(scenario)) {
-    Rank traced = ranks.front();
+  for (const auto& [ranks, traced, needs_pacer] : rank_classes(scenario, detail)) {
+    if (needs_pacer) program_set.programs.push_back(lower_placed(scenario, Placement(scenario, traced).as_busiest()));
     ModelGraph graph = trace_model(scenario, Placement(scenario, traced));
     if (detail == RankDetail::automatic) detail = affordable_detail(scenario, graph);
     if (detail != RankDetail::distinct) add_pacers(program_set, scenario, Placement(scenario, traced), graph);
     const auto classes = split_by_slice(scenario, graph, ranks, detail);
     for (const auto& [representative, members] : classes) {
       const Placement placement(scenario, representative);
-      move_graph(graph, std::exchange(traced, representative), placement);
+      move_graph(graph, placement);
       for (const Rank rank : members)
         program_set.program_of_rank[rank] = static_cast<std::int32_t>(program_set.programs.size());
       const bool last = representative == classes.rbegin()->first;

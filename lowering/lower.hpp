@@ -10,6 +10,7 @@ namespace rankcast {
 
 /// How the ranks of ZeRO stages 1 and 2, which all own different slices, share programs. Where a few stand for many,
 /// the program also has pacers: programs that no rank runs, which keep the others waiting as the ranks left out would.
+/// The same goes for the ranks of an expert group under uneven routing (rank_classes.hpp).
 enum class RankDetail : std::uint8_t {
   automatic,       // `distinct` while that takes a moment, else `representative`; `heaviest` for huge passes
   every_rank,      // a program for each, as the executor runs them

@@ -13,7 +13,7 @@ Placement::Placement(const Scenario& scenario, Rank rank)
       cp_(static_cast<Rank>(scenario.cp)),
       pp_(static_cast<Rank>(scenario.pp)),
       ep_(static_cast<Rank>(scenario.ep)),
-      expert_tp_(static_cast<Rank>(scenario.expert_tp)),
+      expert_tp_(std::gcd(static_cast<Rank>(scenario.expert_tp), gpus_ / pp_)),  // unchecked without experts
       data_(gpus_ / (tp_ * pp_)),
       shard_(scenario.shard_group > 0 ? static_cast<Rank>(scenario.shard_group) : data_),
       secondary_(static_cast<Rank>(scenario.deepspeed.hpz_partition_size)),
@@ -32,13 +32,15 @@ Group Placement::group(GroupRole role) const {
     case GroupRole::data:
       return axis(role, tp_, data_);
     case GroupRole::tensor:
-    case GroupRole::expert_tensor:
-    case GroupRole::expert_mesh:
       return axis(role, 1, tp_);
     case GroupRole::context:
       return axis(role, tp_, cp_);
     case GroupRole::pipeline:
       return axis(role, stage_size, pp_);
+    case GroupRole::expert_tensor:
+      return axis(role, 1, expert_tp_);
+    case GroupRole::expert_mesh:
+      return axis(role, 1, expert_tp_ * ep_);
     case GroupRole::expert:
       return axis(role, data_before_experts_ ? stage_size / ep_ : expert_tp_, ep_);
     case GroupRole::expert_data:
@@ -54,14 +56,13 @@ Group Placement::group(GroupRole role) const {
     case GroupRole::rail:
       return axis(role, tp_ * node_, data_ / node_);
     case GroupRole::tied_weights:
-      return {role, rank_ % stage_size, std::max(1, pp_ - 1) * stage_size, std::min(pp_, 2)};
     case GroupRole::forward_link:
     case GroupRole::backward_link:
     case GroupRole::mirror:
     case GroupRole::other:
       break;
   }
-  throw std::logic_error("a link is either outgoing or incoming");
+  throw std::logic_error("this group is no axis of a mesh");
 }
 
 Rank Placement::stage_neighbour(Rank steps) const { return (rank_ + steps * tp_ * data_ + gpus_) % gpus_; }

@@ -18,7 +18,7 @@ class Placement {
   Placement(const Scenario& scenario, Rank rank);
 
   [[nodiscard]] Rank rank() const { return rank_; }
-  /// This rank's group, for any role but the links.
+  /// This rank's group, for any axis of the meshes.
   [[nodiscard]] Group group(GroupRole role) const;
   [[nodiscard]] Rank size(GroupRole role) const { return group(role).size; }
   [[nodiscard]] Rank index(GroupRole role) const { return group(role).index_of(rank_); }
@@ -29,12 +29,21 @@ class Placement {
   [[nodiscard]] Group outgoing(GroupRole role) const;
   [[nodiscard]] Group incoming(GroupRole role) const;
 
+  /// Its experts get the rows of each layer's busiest rank, which no real rank need do.
+  [[nodiscard]] Placement as_busiest() const {
+    Placement pacer = *this;
+    pacer.busiest_ = true;
+    return pacer;
+  }
+  [[nodiscard]] bool busiest() const { return busiest_; }
+
  private:
   [[nodiscard]] Group axis(GroupRole role, Rank stride, Rank size) const;
   [[nodiscard]] Rank stage_neighbour(Rank steps) const;
 
   Rank rank_, gpus_, tp_, cp_, pp_, ep_, expert_tp_, data_, shard_, secondary_, node_;
   bool data_before_experts_;
+  bool busiest_ = false;
 };
 
 }  // namespace rankcast

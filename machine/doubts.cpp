@@ -39,12 +39,9 @@ std::string why_idle(const Machine& machine, std::string_view key) {
   const GpuLink& link = machine.gpu_link;
   const bool linked = machine.intra_node != IntraNode::pcie && link.gb_per_s > 0;
   const bool bridged = link.domain > 0 && link.domain < machine.gpus_per_node;
-  if (key == "gpu_link.domain" && link.domain > machine.gpus_per_node) {
-    return fmt::format(
-        "NVLink across nodes is not modelled, so only a node's {} GPUs are joined; to join {}, make that gpus_per_node",
-        machine.gpus_per_node, link.domain);
-  }
-  if ((key.starts_with("gpu_link.") || key.starts_with("pcie_peers.")) && machine.gpus_per_node == 1)
+  if (key == "gpu_link.domain" && link.domain > machine.gpus_per_node && machine.intra_node != IntraNode::nvswitch)
+    return "NVLink spans nodes only through switches, and intra_node is not nvswitch";
+  if ((key.starts_with("gpu_link.") || key.starts_with("pcie_peers.")) && std::max(machine.gpus_per_node, link.domain) == 1)
     return "a node has one GPU";
   if (key.starts_with("gpu_link.") && !linked && link.gb_per_s > 0)
     return "intra_node is pcie, whose rate is host_link.upload_gb_per_s; for another link, set intra_node too";

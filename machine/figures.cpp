@@ -118,6 +118,15 @@ void list_figures(const FigureList& list, FabricCurve& curve) {
       .positive("send_gain", curve.send_gain);
 }
 
+void list_figures(const FigureList& list, DispatchCurve& curve) {
+  list.or_zero("latency_us", curve.latency_us)
+      .positive("sm_gb_per_s", curve.sm_gb_per_s)
+      .positive("relay_share", curve.relay_share)
+      .or_zero("row_bytes", curve.row_bytes)
+      .positive("link_efficiency", curve.link_efficiency)
+      .positive("network_efficiency", curve.network_efficiency);
+}
+
 void list_kernel_figures(const FigureList& list, Machine& machine) {
   list_figures(list.in("matmul.fp32"), machine.matmul_fp32);
   list_figures(list.in("matmul.16bit"), machine.matmul_16bit);
@@ -148,6 +157,8 @@ void list_link_figures(const FigureList& list, Machine& machine) {
       .or_zero("relay_us", machine.network.relay_us)
       .positive("tree_gain", machine.network.tree_gain);
   list_figures(list.in("network"), machine.network.curve);
+  list_figures(list.in("deepep").count("multiprocessors", machine.deepep_multiprocessors), machine.deepep);
+  list_figures(list.in("hybridep").count("multiprocessors", machine.hybridep_multiprocessors), machine.hybridep);
   HostLink& link = machine.host_link;
   list.in("host_link")
       .or_zero("latency_us", link.latency_us)

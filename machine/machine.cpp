@@ -23,10 +23,11 @@ struct MachineShorthand {
   Bytes given_unit = 0, figure_unit = 0;  // of a size, which may also be written as "80GB"
 };
 
-constexpr std::array<MachineShorthand, 10> kMachineShorthands{{
+constexpr std::array<MachineShorthand, 11> kMachineShorthands{{
     {"gpus_per_node", "gpus_per_node"},
     {"gpu_memory_gib", "device.memory_mib", kGiB, kMiB},
     {"intra_node_gb_per_s", "gpu_link.gb_per_s"},
+    {"nvlink_domain", "gpu_link.domain"},
     {"inter_node_gbps", "network.node_gbps"},
     {"nics", "network.nics"},
     {"host_memory_gib", "host.memory_gib", kGiB, kGiB},
@@ -128,8 +129,8 @@ std::shared_ptr<const Machine> resolve_machine(const Value& spec, const std::str
 std::shared_ptr<const Machine> machine_for_job(const std::shared_ptr<const Machine>& machine, Count gpus) {
   const auto given = [&](std::string_view key) { return !origin_of(*machine, key).built_in; };
   const bool bare_gpu = profile_in(machine->spec) == Value(machine->device.name);
-  const bool cards =
-      !machine->device.is_cpu && (machine->intra_node == IntraNode::pcie || machine->gpu_link.domain > 0);
+  const bool bridged = machine->gpu_link.domain > 0 && machine->intra_node != IntraNode::nvswitch;
+  const bool cards = !machine->device.is_cpu && (machine->intra_node == IntraNode::pcie || bridged);
   const bool describes_nodes = given("gpus_per_node") || given("network.node_gbps") || given("network.nics");
   if (!bare_gpu || !cards || describes_nodes || gpus <= machine->gpus_per_node || gpus > kMostCardsOfMachine) {
     return machine;

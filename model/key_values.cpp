@@ -83,7 +83,7 @@ class KeyChecker {
   }
 
   [[nodiscard]] Value document() const {
-    if (given_.is_object()) return given_;
+    if (given_.is_object() || (given_.is_list() && key_.name == "routing")) return given_;
     const std::string_view text = given_.is_text() ? trimmed(given_.as_text()) : std::string_view();
     if (text.empty()) fail("is no name, path or object", "Give one of these");
     return text.starts_with('{') ? parse_document(text, std::string(key_.name)) : Value(text);

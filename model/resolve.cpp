@@ -43,7 +43,9 @@ std::vector<std::string_view> keys_that_matter(const Scenario& scenario) {
   add_if(scenario.tp > 1, "sequence_parallel");
   add_if(scenario.cp > 1, "cp_kind");
   add_if(has_moe && scenario.moe.num_experts == 0, "experts");
-  add_if(has_moe, "routing_skew");
+  add_if(has_moe && scenario.moe.num_experts == 0 && scenario.tp > 1, "expert_tp");
+  add_if(scenario.moe.num_experts == 0 && scenario.ep > 1, "dispatcher");
+  add_if(has_moe && scenario.routing_skew == 1, "routing");
   add_if(scenario.moe.num_experts > 0, "moe.top_k");
   add_if(scenario.moe.num_experts > 0, "moe.capacity_factor");
   add_if(scenario.moe.num_experts > 0 && scenario.recompute == Recompute::full, "reentrant_checkpoint");
@@ -127,6 +129,7 @@ Scenario settle(Settings& settings, const ScenarioInputs::Loaded& loaded) {
   // Where the layout does not divide the GPUs, check_scenario() says so, and the batch is beside the point.
   if (scenario.gpus % (scenario.tp * scenario.pp * scenario.cp) == 0) settle_batch(settings, scenario.dp());
   assign_fields(settings, scenario);
+  scenario.routing = loaded.routing;
   if (under_deepspeed) {
     fit_deepspeed_config(scenario, loaded.deepspeed_file);
     require_nvme_path(settings, scenario.deepspeed.written);

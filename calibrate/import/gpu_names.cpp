@@ -17,7 +17,7 @@ struct DriverName {
 };
 
 constexpr std::array<std::string_view, 5> kMakerWords{"NVIDIA", "Tesla", "GeForce", "AMD", "Instinct"};
-constexpr std::array<DriverName, 34> kDriverNames{{
+constexpr std::array<DriverName, 37> kDriverNames{{
     {"V100-SXM2-16GB", "v100-sxm-16gb"},
     {"V100-SXM2-32GB", "v100-sxm-32gb"},
     {"V100-SXM3-32GB", "v100-sxm-32gb"},
@@ -43,6 +43,9 @@ constexpr std::array<DriverName, 34> kDriverNames{{
     {"H200", "h200-sxm"},
     {"H200 NVL", "h200-nvl"},
     {"B200", "b200-sxm"},
+    {"B300 SXM6 AC", "b300-sxm"},
+    {"GB200", "gb200"},
+    {"GB300", "gb300"},
     {"L40S", "l40s"},
     {"A40", "a40"},
     {"A10G", "a10g"},

@@ -10,6 +10,7 @@
 #include "base/quantity.hpp"
 #include "base/text.hpp"
 #include "calibrate/import/import.hpp"
+#include "model/routing.hpp"
 
 namespace rankcast {
 namespace {
@@ -175,6 +176,28 @@ Sample read_collective_row(const TableRow& row) {
   return {};
 }
 
+/// Rows that were timed beside other work, or of another library, describe no curve.
+Sample read_dispatch_row(const TableRow& row) {
+  const std::string library = row.word("library");
+  const auto transport = enum_named<Transport>(library == "deepep-v1" ? "deepep" : library);
+  if (!transport || transport == Transport::nccl || !row.text("flag").empty() || row.word("timing") == "in_training" ||
+      row.count("ranks") < 2) {
+    return {};
+  }
+  const Count ranks = row.count("ranks");
+  const Count domains = row.word("link") == "nvlink" ? 1 : row.count("nodes");
+  const TokenChoice choice{row.count("experts"), std::min(row.count("top_k"), row.count("experts")), domains,
+                           row.text("node_limit").empty() ? domains : row.count("node_limit")};
+  const double copies = expected_destinations(choice, ranks);
+  const double row_bytes = row.size("hidden") * (row.dtype() == DType::fp8 ? 1 + 4.0 / 128 : 2);
+  Sample sample = collective_sample(CollectiveKind::all_to_all, row.size("tokens") * copies * row_bytes, ranks, domains,
+                                    row.seconds());
+  const Count usual = transport == Transport::deepep ? Machine().deepep_multiprocessors : Machine().hybridep_multiprocessors;
+  std::get<CollectiveWork>(sample.works.front()).tokens = {*transport, row.text("sms").empty() ? usual : row.count("sms"), 1,
+                                                           expected_destinations(choice, domains) / copies, row_bytes};
+  return sample;
+}
+
 Sample read_host_io_row(const TableRow& row) {
   const std::string kind = row.word("kind");
   if (kind == "cpu_adam") {
@@ -200,11 +223,12 @@ struct TableKind {
   std::string_view telling_column;
   Sample (*read)(const TableRow&);
 };
-constexpr std::array<TableKind, 6> kTableKinds{{{"grouped_gemm", "m_per_group", read_grouped_row},
+constexpr std::array<TableKind, 7> kTableKinds{{{"grouped_gemm", "m_per_group", read_grouped_row},
                                                 {"gemm", "m", read_gemm_row},
                                                 {"attention", "q_heads", read_attention_row},
                                                 {"memory_bound", "min_bytes", read_memory_bound_row},
-                                                {"collectives", "ranks", read_collective_row},
+                                                {"dispatch", "library", read_dispatch_row},
+{"collectives", "ranks", read_collective_row},
                                                 {"host_io", "kind", read_host_io_row}}};
 
 const TableKind& kind_of_table(const CsvTable& table) {

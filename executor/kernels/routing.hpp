@@ -75,7 +75,8 @@ template <class Device>
 void run(Device& device, const kernel::AssignSlots& op, const Arguments& args) {
   constexpr Count kChunk = 256;
   const Count experts = op.experts, top_k = op.top_k, tokens = args.rows(0, top_k), choices = tokens * top_k;
-  const Count chunks = ceil_div(choices, kChunk), capacity = op.capacity.scale;
+  const Count chunks = ceil_div(choices, kChunk), capacity = op.capacity.scale, first = op.first_expert;
+  const bool padded = capacity > 0 && !op.packed, counts_kept = capacity > 0 && op.packed;
   const std::int32_t* chosen = args.integers(0, choices);
   std::int32_t *slots = args.integers(1, choices), *counts = args.integers(2, experts);
   const auto scratch = scratch_arrays<std::int32_t>(device, chunks * experts, experts);
@@ -85,7 +86,8 @@ void run(Device& device, const kernel::AssignSlots& op, const Arguments& args) {
     for (Count expert = 0; expert < experts; ++expert) seen[expert] = 0;
     for (Count turn = chunk * kChunk; turn < smaller(choices, (chunk + 1) * kChunk); ++turn) {
       const Count choice = turn % tokens * top_k + turn / tokens;
-      slots[choice] = seen[chosen[choice]]++;
+      const Count expert = chosen[choice] - first;
+      slots[choice] = expert >= 0 && expert < experts ? seen[expert]++ : -1;
     }
   });
   device.scalars(experts, [=] RANKCAST_DEVICE(Count expert) {
@@ -95,15 +97,16 @@ void run(Device& device, const kernel::AssignSlots& op, const Arguments& args) {
       offsets[chunk * experts + expert] = total;
       total += seen;
     }
-    counts[expert] = total;
+    counts[expert] = counts_kept ? static_cast<std::int32_t>(smaller<Count>(total, capacity)) : total;
   });
   device.scalars(experts, [=] RANKCAST_DEVICE(Count expert) {
-    Count start = expert * capacity;
-    for (Count earlier = 0; capacity == 0 && earlier < expert; ++earlier) start += counts[earlier];
+    Count start = padded ? expert * capacity : 0;
+    for (Count earlier = 0; !padded && earlier < expert; ++earlier) start += counts[earlier];
     starts[expert] = static_cast<std::int32_t>(start);
   });
   device.scalars(choices, [=] RANKCAST_DEVICE(Count choice) {
-    const Count turn = choice % top_k * tokens + choice / top_k, expert = chosen[choice];
+    if (slots[choice] < 0) return;
+    const Count turn = choice % top_k * tokens + choice / top_k, expert = chosen[choice] - first;
     const std::int32_t place = offsets[turn / kChunk * experts + expert] + slots[choice];
     slots[choice] = capacity > 0 && place >= capacity ? -1 : starts[expert] + place;
   });

@@ -144,6 +144,8 @@ void add_experts(CaseList& c, Size size, Count experts, Count top_k, Count capac
   const auto routed = c.last_results();
   c.add(shape + ", backward", Route{kBackward, experts, top_k, capacity == 0},
         {c.in_fp32(choices), routed[1], routed[2], c.out(tokens * experts)});
+  c.add(shape + ", packed, without the first expert", AssignSlots{experts - 1, top_k, capacity, 1, true},
+        {routed[2], CaseList::out_integers(choices), CaseList::out_integers(experts - 1)});
   c.add(shape, AssignSlots{experts, top_k, capacity},
         {routed[2], CaseList::out_integers(choices), CaseList::out_integers(experts)});
   const auto assigned = c.last_results();

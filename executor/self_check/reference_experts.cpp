@@ -54,15 +54,15 @@ void reference(const kernel::Route& op, Operands& t) {
 void reference(const kernel::AssignSlots& op, Operands& t) {
   const Count capacity = op.capacity.scale;
   Count packed = 0;
+  std::ranges::fill(t[1], -1);
   for (Count expert = 0; expert < op.experts; ++expert) {
     Count seen = 0;
     for (Count k = 0; k < op.top_k; ++k) {
       for (Count choice = k; choice < std::ssize(t[0]); choice += op.top_k) {
-        if (static_cast<Count>(t[0][choice]) != expert) continue;
-        const Count padded = seen < capacity ? expert * capacity + seen : -1;
-        t[1][choice] = static_cast<double>(capacity == 0 ? packed : padded);
-        ++seen;
-        ++packed;
+        if (static_cast<Count>(t[0][choice]) != op.first_expert + expert) continue;
+        const bool fits = capacity == 0 || seen < capacity;
+        if (fits) t[1][choice] = static_cast<double>(capacity == 0 || op.packed ? packed++ : expert * capacity + seen);
+        if (fits || !op.packed) ++seen;
       }
     }
     t[2][expert] = static_cast<double>(seen);

@@ -39,10 +39,18 @@ struct UnbucketedState {
     }
   }
 
-  /// Every rank has all dense gradients, and an expert group has all experts' between its ranks.
-  void start_replicated_norm() { norm.start({GroupRole::expert}); }
+  /// Every rank has all dense gradients, and an expert group has all experts' between its ranks. A folded group
+  /// overlaps the tensor-parallel one, over which the norm is summed too, so there all replicas take part.
+  [[nodiscard]] bool folded() const {
+    return engine.scenario.ep > 1 && engine.scenario.expert_tp != engine.scenario.tp;
+  }
+  void start_replicated_norm() { norm.start({folded() ? GroupRole::data : GroupRole::expert}); }
   void add_replicated_norm(LocalId id, const Operand& gradient) {
-    const float share = engine.parameters[id].expert ? 1 : 1 / static_cast<float>(engine.scenario.ep);
+    const bool expert = engine.parameters[id].expert;
+    const Count copies = folded() ? engine.lowering.placement.size(replicas_of(expert))
+                         : expert ? 1
+                                  : engine.scenario.ep;
+    const float share = 1 / static_cast<float>(copies);
     norm.add(0, id, gradient, DType::fp32, share);
   }
 

@@ -20,13 +20,17 @@ void refuse_natively(bool asked, const char* key, std::string_view what, const c
 void require_executable_model(const Scenario& scenario) {
   const Architecture& model = *scenario.model;
   refuse_natively(!model.executable, "model", fmt::format("the family {}", model.family),
-                  "Use a llama, mistral, qwen2, qwen3, gpt2, mixtral or qwen3_moe model");
+                  "Use a llama, mistral, qwen2, qwen3, gpt2, mixtral, qwen2_moe or qwen3_moe model");
   for (const Attention* attention : layers_of_kind<Attention>(model)) {
     refuse_natively(attention->kv_heads % scenario.tp != 0, "tp", "a key-value head on several ranks",
                     "Use a tp that divides the number of key-value heads");
   }
   refuse_natively(has_experts(model) && scenario.experts == ExpertsKind::loop, "experts", "a loop over experts",
                   "Use experts: grouped");
+  refuse_natively(has_experts(model) && scenario.dispatch_dtype == DType::fp8, "dispatch_dtype", "fp8",
+                  "Use dispatch_dtype: bf16");
+  refuse_natively(has_experts(model) && scenario.dispatcher == Dispatcher::allgather && scenario.moe.capacity_factor,
+                  "moe.capacity_factor", "a capacity behind the all-gather dispatcher", "Use dispatcher: alltoall");
 }
 
 }  // namespace

@@ -1,33 +1,76 @@
-// The MLPs of a rank's routed experts, as grouped matmuls.
+// The MLPs of a rank's routed experts, as grouped matmuls: megatron/core/transformer/moe/experts.py, TEGroupedMLP, and
+// transformers/integrations/moe.py, grouped_mm_experts_forward.
+#include <array>
+#include <span>
+#include <utility>
+
 #include "lowering/graph/eager.hpp"
 #include "lowering/graph/experts.hpp"
 #include "lowering/graph/layers.hpp"
 #include "lowering/graph/linear.hpp"
+#include "lowering/graph/recompute.hpp"
+#include "lowering/graph/views.hpp"
 
 namespace rankcast::graph {
 namespace {
 
+/// Transformer Engine's GroupedLinear has a parameter for each expert, and calls cuBLAS once for each. That binds small
+/// experts by the host. PyTorch's grouped matmul is one launch.
+Tensor launch_each_expert(Tracer& t, Tensor y, Count experts, bool trained) {
+  const Count others = experts - 1;
+  if (!t.code.own_dispatcher || others == 0) return y;
+  t.builder.host_task(HostTask::expert_launch, others);
+  const SlotId slot = y.slot;
+  return t.tape.record(std::move(y), {slot}, [&t, others, trained](Step& step) {
+    t.builder.host_task(HostTask::expert_launch, trained ? 2 * others : others);
+    if (trained) t.builder.host_task(HostTask::gradient_hook, others);
+    step.dx[0] = step.take();
+  });
+}
+
 Tensor grouped_linear(Tracer& t, const Tensor& rows, ParameterId weight, ParameterId bias, MatmulForm form) {
   form.out = t.values_of(weight) / (form.groups * rows.width);
   const Tensor input = cast(t, rows, t.types.compute);
-  const Tensor y = matmul(t, input, matmul_weight(t, weight), {}, form);
+  Tensor y = matmul(t, input, matmul_weight(t, weight), {}, form);
+  y = launch_each_expert(t, std::move(y), form.groups, t.weight(weight).tracked());
   return bias == kNone ? y : add_rows_of(t, y, matmul_weight(t, bias), form.name);
+}
+
+/// fusions/fused_bias_swiglu.py, WeightedSwiGLUFunction: the activation's kernel multiplies by the routing weights, so
+/// no further tensor is saved.
+Tensor weighted_activation(Tracer& t, const Tensor& x, const Tensor& weights, const StackedExperts& stacked) {
+  Tensor y = activate_experts(t, x, stacked);
+  if (!weights) return y;
+  const SlotId slot = y.slot;
+  return t.tape.record(std::move(y), {slot, weights.slot}, [&t, weights](Step& step) {
+    step.dx[1] = t.opaque(Pattern::reduction, "routing weight gradient", weights.shape(), {step.dy[0], weights});
+    step.dx[0] = step.take();
+  });
 }
 
 }  // namespace
 
-Tensor run_stacked_experts(Tracer& t, const Tensor& rows, const Moe& moe, CountsId split, const Tensor& padding) {
+Tensor run_stacked_experts(Tracer& t, const ExpertRows& input, const Moe& moe, const Tensor& padding) {
   const StackedExperts& stacked = *moe.stacked;
   MatmulForm form{.name = "expert gate and up projections",
                   .transposed = stacked.transposed,
                   .fp8 = t.types.fp8,
                   .groups = moe.experts / t.layout.ep,
-                  .split = split};
-  Tensor y = grouped_linear(t, rows, stacked.gate_up, stacked.gate_up_bias, form);
+                  .split = input.split};
+  // Fp8Padding and Fp8Unpadding copy the rows, to give each expert a multiple of 16 or more.
+  const bool aligns = t.types.fp8 && t.code.own_dispatcher && !input.aligned;
+  Tensor y = aligns ? permute(t, input.rows, "aligned rows") : input.rows;
+  y = grouped_linear(t, y, stacked.gate_up, stacked.gate_up_bias, form);
   if (padding) y = masked_fill(t, y, padding);
-  y = activate_packed(t, y, stacked.activation);
+
+  CheckpointWithoutOutput activation(t, t.scenario.recompute_modules.contains(RecomputedModule::moe_act));
+  y = activation.run(std::array{y, input.weights}, [&t, &stacked](std::span<const Tensor> saved) {
+    return weighted_activation(t, saved[0], saved[1], stacked);
+  });
   form.name = "expert output";
   y = grouped_linear(t, y, stacked.down, stacked.down_bias, form);
+  y = activation.discard_until_gradient_of(std::move(y));
+  if (aligns) y = permute(t, y, "expert output");
   return padding ? masked_fill(t, y, padding) : y;
 }
 

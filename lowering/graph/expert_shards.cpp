@@ -1,23 +1,40 @@
-// How expert and tensor parallelism cut a mixture of experts.
+// How the expert mesh cuts a mixture of experts: a rank has a run of the experts, and a share of the width of each.
 #include "lowering/graph/shards.hpp"
 
 namespace rankcast::graph {
 namespace {
 
+/// Of a parameter seen as [outer, width, inner], this rank keeps its share of the middle axis.
+void cut_width(Sharder& sharder, ParameterId id, Count width, Count inner) {
+  const Count shards = sharder.scenario.expert_tp;
+  if (id == kNone || shards == 1) return;
+  const Count kept = ceil_div(width, shards);
+  Shard& shard = sharder.shards[id];
+  shard.slice = {shard.slice.whole, shard.slice.first + sharder.layout.expert_tp_index * kept * inner, kept * inner,
+                 width * inner};
+  shard.values = shard.values / width * kept;
+}
+
 void cut_stacked(Sharder& sharder, const Moe& moe, const StackedExperts& stacked) {
+  const RankLayout& layout = sharder.layout;
+  const Count shards = sharder.scenario.expert_tp;
   for (const ParameterId id : {stacked.gate_up, stacked.down, stacked.gate_up_bias, stacked.down_bias}) {
     if (id == kNone) continue;
     Shard& shard = sharder.shards[id];
-    shard.values /= sharder.layout.ep;
-    shard.rows /= sharder.layout.ep;
-    shard.slice.first = sharder.layout.ep_index * shard.values;
-    shard.expert = sharder.layout.ep > 1;
+    shard.values /= layout.ep;
+    shard.rows /= layout.ep;
+    shard.slice.first = layout.ep_index * shard.values;
+    shard.expert = layout.ep > 1 || shards != layout.tp;
+    // A tensor-parallel rank that has the same values is a replica, and counts as such in the gradient norm.
+    shard.partial = id == stacked.down_bias && shards > 1 && layout.tp > 1;
+    shard.sharded = layout.tp > 1 && !shard.partial;
   }
-  const Count width = sharder.layout.share(moe.width);
-  sharder.cut(stacked.gate_up, moe.width, stacked.transposed ? 1 : sharder.model.hidden, width, false);
-  sharder.cut(stacked.gate_up_bias, moe.width, 1, width, false);
-  sharder.cut(stacked.down, moe.width, stacked.transposed ? sharder.model.hidden : 1, width, false);
-  sharder.set_partial({moe.router.weight, moe.router.bias, stacked.down_bias}, true);
+  cut_width(sharder, stacked.gate_up, moe.width, stacked.transposed ? 1 : moe.token_width);
+  cut_width(sharder, stacked.gate_up_bias, moe.width, 1);
+  cut_width(sharder, stacked.down, moe.width, stacked.transposed ? moe.token_width : 1);
+  // These see either a part of the tokens or a part of the experts' output.
+  for (const Linear* linear : {&moe.router, &moe.latent_down, &moe.latent_up})
+    sharder.set_partial({linear->weight, linear->bias}, true);
 }
 
 /// DeepSpeed's experts are whole on every tensor-parallel rank.

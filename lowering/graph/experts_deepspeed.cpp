@@ -1,3 +1,4 @@
+// deepspeed/moe/layer.py, MoE, and sharded_moe.py, MOELayer.forward.
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -9,6 +10,7 @@
 #include "lowering/graph/linear.hpp"
 #include "lowering/graph/token_exchange.hpp"
 #include "lowering/graph/views.hpp"
+#include "model/routing.hpp"
 
 namespace rankcast::graph {
 namespace {
@@ -30,10 +32,10 @@ Extent find_capacity(Tracer& t, const Tensor& chosen, const Moe& moe) {
     const Count capacity = capacity_of(moe, tokens, settings.capacity_factor.value_or(1));
     return round_up(std::max(capacity, settings.min_capacity), multiple);
   }
-  const Tensor counts = assign_slots(t, chosen, moe.experts).counts;
+  const Tensor counts = assign_slots(t, chosen, {.experts = moe.experts}).counts;
   const Tensor largest = t.compute(kernel::LargestCount{}, "capacity", {DType::int32, 1}, {counts});
   t.builder.all_reduce(t.group(GroupRole::expert), largest, true);
-  const Count expected = ceil_div(ExpertLoad(t.scenario, moe, tokens).busiest, multiple);
+  const Count expected = ceil_div(expected_departures(t, moe, tokens).expected_largest_group, multiple);
   return {multiple, t.builder.read_counts(largest, {expected, expected})};
 }
 
@@ -75,26 +77,26 @@ Tensor gated_experts(Tracer& t, const Tensor& x, const Moe& moe) {
   const ModuleCall call(t, grandparent_of(t, moe.router.module));
   const Routing routing = route(t, x, moe);
   const Extent capacity = find_capacity(t, routing.chosen, moe);
-  const Tensor slots = t.code.native ? assign_slots(t, routing.chosen, moe.experts, capacity).slots : routing.chosen;
+  const Tensor slots = t.code.native ? assign_slots(t, routing.chosen, {.experts = moe.experts, .capacity = capacity}).slots : routing.chosen;
   Tensor rows = sparse_encode(t, x, slots, capacity * moe.experts);
   if (shares_rows(t)) rows = keep_own_rows(t, rows);
-  rows = exchange_tokens(t, rows, even_exchange(t, TokenLeg::dispatch), rows.rows());
+  const Collective there = token_collective(t, CollectiveKind::all_to_all, GroupRole::expert, TokenLeg::dispatch);
+  rows = exchange_values(t, rows, there, rows.rows());
   Tensor outputs = run_separate_experts(t, rows, moe);
-  outputs = exchange_tokens(t, outputs, even_exchange(t, TokenLeg::combine), outputs.rows());
+  outputs = exchange_values(t, outputs, way_back(there), outputs.rows());
   if (shares_rows(t)) outputs = restore_all_rows(t, outputs);
   return sparse_decode(t, outputs, slots, routing.weights);
 }
 
-/// The executor mixes two outputs as a layer of two experts that both take every token.
-Tensor mix_natively(Tracer& t, const Tensor& routed, const Tensor& dense, const Tensor& logits) {
+}  // namespace
+
+Tensor mix_natively(Tracer& t, const Tensor& a, const Tensor& b, const Tensor& logits) {
   const Routing both = route_logits(t, logits, 2, false);
-  const Tensor slots = assign_slots(t, both.chosen, 2, routed.rows()).slots;
-  const Tensor first = split_rows(t, permute_tokens(t, routed, slots, routed.rows() * 2), 2)[0];
-  const Tensor second = split_rows(t, permute_tokens(t, dense, slots, routed.rows() * 2), 2)[1];
+  const Tensor slots = assign_slots(t, both.chosen, {.experts = 2, .capacity = a.rows()}).slots;
+  const Tensor first = split_rows(t, permute_tokens(t, a, slots, a.rows() * 2), 2)[0];
+  const Tensor second = split_rows(t, permute_tokens(t, b, slots, a.rows() * 2), 2)[1];
   return unpermute_tokens(t, concatenate_rows(t, std::array{first, second}, "outputs to mix"), slots, both.weights);
 }
-
-}  // namespace
 
 Tensor deepspeed_moe_layer(Tracer& t, const Tensor& x, const Moe& moe) {
   const ModuleCall call(t, t.model.modules[grandparent_of(t, moe.router.module)].parent);

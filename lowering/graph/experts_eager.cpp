@@ -1,10 +1,13 @@
+// transformers' own experts: integrations/moe.py, and the Experts classes of its modeling files.
 #include <utility>
+#include <vector>
 
 #include "lowering/graph/eager.hpp"
 #include "lowering/graph/experts.hpp"
 #include "lowering/graph/layers.hpp"
 #include "lowering/graph/linear.hpp"
 #include "lowering/graph/views.hpp"
+#include "model/routing.hpp"
 
 namespace rankcast::graph {
 namespace {
@@ -21,7 +24,7 @@ Tensor sorted_experts(Tracer& t, const Tensor& x, const Routing& routing, const 
   const Tensor unused = t.pointwise("unused rows", choices.as(DType::uint8), {order});
   t.update(rows, {unused});
 
-  const Tensor outputs = run_stacked_experts(t, rows, moe, kNone, unused);
+  const Tensor outputs = run_stacked_experts(t, {rows}, moe, unused);
   Tensor y = multiply(t, outputs, weights, "weighted expert output");
   const Tensor inverse = t.opaque(Pattern::indexed, "order by token", choices, {order});
   y = gather(t, y, inverse, y.shape(), "weighted expert output");
@@ -56,21 +59,17 @@ Tensor add_rows_into(Tracer& t, const Tensor& sum, const Tensor& index, const Te
 Tensor looped_experts(Tracer& t, const Tensor& x, const Routing& routing, const Moe& moe) {
   const StackedExperts& stacked = *moe.stacked;
   const Count choices = routing.chosen.elements.scale;
-  const Count busiest = ExpertLoad(t.scenario, moe, x.rows().scale).busiest;
-  const auto rows_before = [&](Count expert) {
-    return expert == 0 ? 0 : busiest + (choices - busiest) * (expert - 1) / std::max<Count>(1, moe.experts - 1);
-  };
+  const std::vector<Count> rows = routed_rows(t.scenario, moe, x.rows().scale);
   Tensor sum = t.zeros("expert sum", x.shape());
   const Tensor mask = t.opaque(Pattern::indexed, "expert mask", {DType::int64, choices, moe.experts}, {routing.chosen});
-  for (Count expert = 0; expert < moe.experts; ++expert) {
-    const Count count = rows_before(expert + 1) - rows_before(expert);
+  for (const Count count : rows) {
     if (count == 0) continue;
     const Tensor index =
         t.opaque(Pattern::indexed, "expert's tokens", {DType::int64, count, 2}, {mask.slice(0, choices)});
     t.builder.read_back(index.slice(0, 1));
     Tensor y = gather(t, x, index, x.shape().tall(count), "dispatched tokens");
     y = one_expert_linear(t, y, moe, stacked.gate_up, stacked.gate_up_bias);
-    y = activate_packed(t, y, stacked.activation);
+    y = activate_experts(t, y, stacked);
     y = one_expert_linear(t, y, moe, stacked.down, stacked.down_bias);
     const Tensor weights = gather(t, routing.weights, index, {routing.weights.dtype, count}, "expert's weights");
     y = multiply(t, y, weights, "weighted expert output");
@@ -85,7 +84,7 @@ Tensor dense_experts(Tracer& t, const Tensor& x, const Routing& routing, const M
   const Tensor scores = gather(t, routing.weights, routing.chosen, {x.dtype, x.rows() * moe.experts}, "router scores");
   Tensor y = repeat_heads(t, x, x.elements.scale, moe.experts).reshaped(x.width);
   y = multiply(t, y, scores, "dispatched tokens");
-  y = run_stacked_experts(t, y, moe, kNone);
+  y = run_stacked_experts(t, {y}, moe);
   return reduce_to(t, y, y.shape().tall(x.rows()));
 }
 

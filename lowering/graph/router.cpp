@@ -90,6 +90,44 @@ Routing eager_routing(Tracer& t, const Tensor& logits, const Moe& moe) {
   return routing;
 }
 
+/// megatron/core/transformer/moe/moe_utils.py: the choices as a mask over all experts.
+Tensor routing_map(Tracer& t, const Tensor& chosen, const Shape& scores) {
+  Tensor map = t.zeros("routing map", scores);
+  map = t.copy("routing map", map, DType::int32);
+  map = t.opaque(Pattern::indexed, "routing map", map.shape(), {map, chosen});
+  return t.copy("routing map", map, DType::uint8);
+}
+
+/// moe/router.py, _apply_aux_loss. It scores and chooses once more, and its gradient enters beside the weights'.
+Tensor attach_balance_loss(Tracer& t, const Tensor& weights, const Tensor& logits) {
+  Tensor scores = cast(t, logits, DType::fp32);
+  scores = softmax(t, scores, "balance scores");
+  const Tensor best = t.opaque(Pattern::sort, "chosen experts", weights.shape().as(DType::int64), {scores});
+  const Tensor map = routing_map(t, best, logits.shape());
+  const Tensor counts = t.opaque(Pattern::reduction, "tokens for each expert", scores.shape().tall(1), {map});
+  if (t.layout.sequence_parallel) t.builder.all_reduce(t.group(GroupRole::tensor), counts);
+  Tensor loss = reduce_to(t, scores, counts.shape());
+  loss = multiply(t, loss, counts);
+  loss = reduce_to(t, loss, loss.shape().wide(1));
+  loss = scale(t, loss);
+  t.update(t.pointwise("logged balance loss", loss.shape(), {loss}));
+  return t.tape.record(weights, {weights.slot, loss.slot}, [&t, shape = loss.shape()](Step& step) {
+    step.dx[1] = t.zeros("balance loss gradient", shape);
+    t.update(step.dx[1]);
+    step.dx[0] = step.take();
+  });
+}
+
+/// TopKRouter.routing without --moe-router-fusion. Its many small kernels cost the host more than the GPU.
+Routing megatron_routing(Tracer& t, const Tensor& logits, const Moe& moe) {
+  Routing routing = eager_routing(t, logits, moe);
+  t.update(t.zeros("routing weights of all experts", logits.shape()), {routing.chosen, routing.weights},
+           Pattern::indexed);
+  routing_map(t, routing.chosen, logits.shape());
+  if (t.tape.recording) routing.weights = attach_balance_loss(t, routing.weights, logits);
+  return routing;
+}
+
 }  // namespace
 
 Routing route_logits(Tracer& t, const Tensor& logits, Count top_k, bool normalize) {
@@ -111,7 +149,9 @@ Routing route(Tracer& t, const Tensor& x, const Moe& moe) {
   const ModuleCall call(t, moe.router.module);
   const bool deepspeed = moe.router_kind == RouterKind::deepspeed;
   const bool in_fp32 = deepspeed || moe.router_kind == RouterKind::grouped_sigmoid;
-  const Tensor logits = (in_fp32 && t.code.widens_router ? linear_in_fp32 : linear)(t, x, moe.router, "router logits");
+  const Tensor logits =
+      (in_fp32 && t.code.widens_router ? linear_in_fp32 : linear_in_16_bits)(t, x, moe.router, "router logits");
+  if (t.code.own_dispatcher) return megatron_routing(t, logits, moe);
   if (!t.code.native) return eager_routing(t, logits, moe);
   return route_logits(t, logits, moe.top_k, deepspeed ? moe.top_k > 1 : moe.normalize_top_k);
 }

@@ -1,16 +1,36 @@
 #include "lowering/graph/routing.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <numeric>
+#include <span>
 #include <utility>
+#include <vector>
+
+#include "model/routing.hpp"
 
 namespace rankcast::graph {
+namespace {
 
-Assignment assign_slots(Tracer& t, const Tensor& chosen, Count experts, Extent capacity) {
+/// By expert, of `sources` ranks that each drop what exceeds the capacity.
+std::vector<Count> kept_rows(const Scenario& job, const Moe& moe, Count tokens, Count sources) {
+  std::vector<Count> rows = routed_rows(job, moe, tokens * sources);
+  if (const auto limit = capacity_limit(job)) {
+    for (Count& count : rows) count = std::min(count, capacity_of(moe, tokens, *limit) * sources);
+  }
+  return rows;
+}
+
+Counts counts_of(std::span<const Count> rows) {
+  return {std::accumulate(rows.begin(), rows.end(), Count{0}), std::ranges::max(rows)};
+}
+
+}  // namespace
+
+Assignment assign_slots(Tracer& t, const Tensor& chosen, kernel::AssignSlots how) {
+  how.top_k = chosen.width;
   Assignment assignment{t.empty("token slots", chosen.shape().as(DType::int32)),
-                        t.empty("tokens for each expert", {DType::int32, experts})};
-  t.builder.launch(kernel::AssignSlots{experts, chosen.width, capacity},
-                   {chosen, out(assignment.slots), out(assignment.counts)});
+                        t.empty("tokens for each expert", {DType::int32, how.experts})};
+  t.builder.launch(how, {chosen, out(assignment.slots), out(assignment.counts)});
   return assignment;
 }
 
@@ -28,11 +48,10 @@ Tensor unpermute_tokens(Tracer& t, const Tensor& rows, const Tensor& slots, cons
   kernel.direction = Direction::backward;
   return t.tape.record(
       std::move(y), {rows.slot, weights.slot},
-      [&t, kernel, saved = kept_if(!t.code.weighs_in_experts, rows), shape = rows.shape(), slots, weights](Step& step) {
+      [&t, kernel, saved = kept_if(static_cast<bool>(weights), rows), shape = rows.shape(), slots, weights](Step& step) {
         const Tensor& dy = step.dy[0];
-        if (!saved) {
+        if (!weights) {
           step.dx[0] = t.compute(kernel::Dispatch{kernel.width, kernel.top_k}, "input gradient", shape, {dy, slots});
-          step.dx[1] = t.opaque(Pattern::indexed, "routing weight gradient", weights.shape(), {slots});
           return;
         }
         step.dx[0] = t.empty("input gradient", shape);
@@ -41,16 +60,26 @@ Tensor unpermute_tokens(Tracer& t, const Tensor& rows, const Tensor& slots, cons
       });
 }
 
-ExpertLoad::ExpertLoad(const Scenario& scenario, const Moe& moe, Count tokens) {
-  const Count rows = tokens * moe.top_k;
-  const double mean = static_cast<double>(rows) / static_cast<double>(moe.experts);
-  busiest = std::min(tokens, static_cast<Count>(std::ceil(scenario.routing_skew * mean)));
-  usual = moe.experts > 1 ? (rows - busiest) / (moe.experts - 1) : 0;
+Tensor reorder_weights(Tracer& t, const Tensor& weights, const Shape& shape) {
+  Tensor y = t.opaque(Pattern::indexed, "sorted weights", shape, {weights});
+  return t.tape.record(std::move(y), {weights.slot}, [&t, whole = weights.shape()](Step& step) {
+    step.dx[0] = t.opaque(Pattern::indexed, "routing weight gradient", whole, {step.dy[0]});
+  });
 }
 
-Count capacity_of(const Moe& moe, Count tokens, double factor) {
-  return static_cast<Count>(
-      std::ceil(static_cast<double>(tokens * moe.top_k) / static_cast<double>(moe.experts) * factor));
+Counts expected_departures(const Tracer& t, const Moe& moe, Count tokens) {
+  return counts_of(kept_rows(t.scenario, moe, tokens, 1));
+}
+
+Counts expected_arrivals(const Tracer& t, const Moe& moe, Count tokens) {
+  const std::vector<Count> rows = kept_rows(t.scenario, moe, tokens, t.layout.ep);
+  const Count local = moe.experts / t.layout.ep;
+  const auto at_rank = [&](Count index) { return counts_of(std::span(rows).subspan(index * local, local)); };
+  Counts counts = at_rank(t.layout.ep_index);
+  for (Count index = 0; t.placement.busiest() && index < t.layout.ep; ++index) {
+    if (const Counts other = at_rank(index); other.expected_sum > counts.expected_sum) counts = other;
+  }
+  return counts;
 }
 
 }  // namespace rankcast::graph

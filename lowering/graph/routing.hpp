@@ -1,4 +1,4 @@
-// Which experts each token goes to, and moving its row there and back.
+// Which experts each token goes to, and moving its row there and back within a rank.
 #pragma once
 
 #include "lowering/graph/tracer.hpp"
@@ -19,20 +19,18 @@ struct Assignment {
   Tensor slots, counts;
 };
 
-Assignment assign_slots(Tracer& t, const Tensor& chosen, Count experts, Extent capacity = 0);
+/// `how.top_k` is taken from `chosen`.
+Assignment assign_slots(Tracer& t, const Tensor& chosen, kernel::AssignSlots how);
+/// A row for each slot.
 Tensor permute_tokens(Tracer& t, const Tensor& x, const Tensor& slots, Extent rows);
+/// Each token's sum of its rows. `weights` is absent where the experts have applied them.
 Tensor unpermute_tokens(Tracer& t, const Tensor& rows, const Tensor& slots, const Tensor& weights);
+/// The routing weights in another order, which a permutation of the rows makes along the way.
+Tensor reorder_weights(Tracer& t, const Tensor& weights, const Shape& shape);
 
-/// The rows that `tokens` tokens are expected to send to each expert. Expert 0 is the busiest, by `routing_skew`, and
-/// the others share the rest.
-struct ExpertLoad {
-  ExpertLoad(const Scenario& scenario, const Moe& moe, Count tokens);
-
-  Count busiest = 0;
-  Count usual = 0;
-};
-
-/// The rows that an expert takes from one rank at most.
-Count capacity_of(const Moe& moe, Count tokens, double factor);
+/// The rows that `tokens` tokens are expected to send, less those that are dropped.
+Counts expected_departures(const Tracer& t, const Moe& moe, Count tokens);
+/// The rows that this rank's experts expect when each rank of the expert group routes `tokens` tokens.
+Counts expected_arrivals(const Tracer& t, const Moe& moe, Count tokens);
 
 }  // namespace rankcast::graph

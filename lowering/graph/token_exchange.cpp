@@ -1,42 +1,96 @@
 #include "lowering/graph/token_exchange.hpp"
 
+#include <memory>
 #include <utility>
 
 namespace rankcast::graph {
 namespace {
 
-Collective way_back(Collective exchange) {
-  std::swap(exchange.sent, exchange.received);
-  exchange.leg = exchange.leg == TokenLeg::dispatch ? TokenLeg::combine : TokenLeg::dispatch;
-  return exchange;
+/// DeepEP's format: a byte for each value, and an fp32 scale for each 128 of them.
+Shape in_fp8_blocks(const Shape& shape) { return shape.as(DType::fp8).wide(shape.width + 4 * ceil_div(shape.width, 128)); }
+
+/// An exchange that has been launched, with the tensors that it uses.
+struct Journey {
+  Tensor from, sent, received, to;
+};
+
+/// Tensors come from the compute stream's pool, wherever the exchange runs.
+Journey launch_exchange(Tracer& t, const Tensor& x, Collective exchange, Extent rows, DType wire, Stream stream) {
+  const bool narrowed = wire == DType::fp8 && exchange.leg == TokenLeg::dispatch;
+  Journey journey{x, x};
+  if (narrowed) journey.sent = t.pointwise("tokens in fp8", in_fp8_blocks(x.shape()), {x});
+  journey.received = t.empty("exchanged rows", journey.sent.shape().tall(rows));
+  journey.to = narrowed ? t.empty("exchanged rows", x.shape().tall(rows)) : journey.received;
+  exchange.row_elements = journey.sent.width;
+
+  t.builder.wait_stream(stream, t.builder.stream());
+  const auto scope = t.builder.on(stream);
+  t.builder.collective(exchange, journey.sent, journey.received);
+  if (narrowed) t.builder.launch(kernel::Opaque{}, {journey.received, out(journey.to)});
+  return journey;
 }
 
-Tensor moved_tokens(Tracer& t, const Tensor& x, const Collective& exchange, Extent rows) {
-  Tensor y = t.empty("exchanged rows", x.shape().tall(rows));
-  t.builder.collective(exchange, x, y);
-  return y;
+Tensor exchange_in_line(Tracer& t, const Tensor& x, const Collective& there, Extent rows, DType wire) {
+  if (there.group == kNone) return x;
+  Tensor y = launch_exchange(t, x, there, rows, wire, t.builder.stream()).to;
+  return t.tape.record(std::move(y), {x.slot}, [&t, there, wire, own = x.rows()](Step& step) {
+    step.dx[0] = launch_exchange(t, step.dy[0], way_back(there), own, wire, t.builder.stream()).to;
+  });
+}
+
+/// The steps of `meanwhile` lie between two of the tape's: the later launches the gradient's exchange, and the earlier
+/// waits for it.
+Tensor exchange_beside(Tracer& t, const Tensor& x, const Collective& there, Extent rows, DType wire,
+                       const Meanwhile& meanwhile) {
+  const auto back = std::make_shared<Journey>();
+  const SlotId awaited = t.tape.record(x, {x.slot}, [&t, back](Step& step) {
+    t.builder.wait_stream(Stream::compute, Stream::token_exchange);
+    *back = {};
+    step.dx[0] = step.take();
+  }).slot;
+  const Journey journey = launch_exchange(t, x, there, rows, wire, Stream::token_exchange);
+  meanwhile();
+  t.builder.wait_stream(Stream::compute, Stream::token_exchange);
+  return t.tape.record(journey.to, {awaited}, [&t, there, wire, back, own = x.rows()](Step& step) {
+    *back = launch_exchange(t, step.dy[0], way_back(there), own, wire, Stream::token_exchange);
+    step.dx[0] = back->to;
+  });
 }
 
 }  // namespace
 
-Collective even_exchange(Tracer& t, TokenLeg leg) {
-  return {
-      .kind = CollectiveKind::all_to_all, .group = t.layout.ep > 1 ? t.group(GroupRole::expert) : kNone, .leg = leg};
+Collective token_collective(Tracer& t, CollectiveKind kind, GroupRole role, TokenLeg leg) {
+  return {.kind = kind, .group = t.placement.size(role) > 1 ? t.group(role) : kNone, .leg = leg};
 }
 
-Collective counted_exchange(Tracer& t, TokenLeg leg, CountsId sent, CountsId received, Count width) {
-  Collective exchange = even_exchange(t, leg);
-  exchange.sent = sent;
-  exchange.received = received;
-  exchange.row_elements = width;
+Collective way_back(Collective exchange) {
+  using enum CollectiveKind;
+  std::swap(exchange.sent, exchange.received);
+  if (exchange.kind != all_to_all) exchange.kind = exchange.kind == all_gather ? reduce_scatter : all_gather;
+  if (exchange.leg != TokenLeg::none)
+    exchange.leg = exchange.leg == TokenLeg::dispatch ? TokenLeg::combine : TokenLeg::dispatch;
   return exchange;
 }
 
-Tensor exchange_tokens(Tracer& t, const Tensor& x, const Collective& there, Extent rows) {
-  if (there.group == kNone) return x;
-  return t.tape.record(moved_tokens(t, x, there, rows), {x.slot}, [&t, there, own = x.rows()](Step& step) {
-    step.dx[0] = moved_tokens(t, step.dy[0], way_back(there), own);
-  });
+Tensor exchange_tokens(Tracer& t, const Tensor& x, const Collective& there, Extent rows, const Meanwhile& meanwhile) {
+  const DType wire = t.scenario.dispatch_dtype;
+  if (meanwhile && there.group != kNone) return exchange_beside(t, x, there, rows, wire, meanwhile);
+  if (meanwhile) meanwhile();
+  return exchange_in_line(t, x, there, rows, wire);
+}
+
+Tensor exchange_values(Tracer& t, const Tensor& x, const Collective& there, Extent rows) {
+  return exchange_in_line(t, x, there, rows, x.dtype);
+}
+
+Tensor gather_over(Tracer& t, const Tensor& x, GroupRole role) {
+  const Collective gather = token_collective(t, CollectiveKind::all_gather, role);
+  return exchange_values(t, x, gather, x.rows() * t.placement.size(role));
+}
+
+Tensor scatter_sum_over(Tracer& t, const Tensor& x, GroupRole role) {
+  const Collective scatter = token_collective(t, CollectiveKind::reduce_scatter, role);
+  return exchange_values(t, x, scatter, {x.rows().scale / t.placement.size(role), x.elements.counts});
 }
 
 }  // namespace rankcast::graph

@@ -15,11 +15,18 @@ ModuleId unit_module(const Lowering& lowering, const LocalParameter& parameter) 
   return parameter.layer == kNone ? kNone : lowering.graph.layers[parameter.layer];
 }
 
+/// torchtitan/distributed/parallel_dims.py: experts are sharded over the ranks of one replica that hold the same ones.
+Group expert_shard_group(const Placement& placement) {
+  Group group = placement.group(GroupRole::expert_data);
+  group.size /= placement.size(GroupRole::replica);
+  group.first = group.member(placement.index(GroupRole::replica) * group.size);
+  return group;
+}
+
 void choose_groups(Lowering& lowering, FsdpUnit& unit, bool expert) {
   const Placement& placement = lowering.placement;
-  const Group alone{GroupRole::shard, placement.rank(), 1, 1};
-  const Group shard = placement.group(expert ? GroupRole::expert_data : GroupRole::shard);
-  const Group replica = expert ? alone : placement.group(GroupRole::replica);
+  const Group shard = expert ? expert_shard_group(placement) : placement.group(GroupRole::shard);
+  const Group replica = placement.group(GroupRole::replica);
   unit.shard_group = lowering.builder.group(shard);
   unit.replica_group = lowering.builder.group(replica);
   unit.shard_count = shard.size;
@@ -64,6 +71,7 @@ void declare_unit(Lowering& lowering, FsdpUnit& unit) {
   const Scenario& scenario = lowering.scenario;
   ProgramBuilder& builder = lowering.builder;
   const auto module = builder.within(unit.module);
+  const auto experts = builder.for_experts(lowering.graph.parameters[unit.entries.front().parameter].expert);
   const bool offloaded = scenario.offload_param != Offload::none || scenario.offload_optimizer != Offload::none;
   const Tier tier = !offloaded ? Tier::device : scenario.pin_memory ? Tier::pinned : Tier::pageable;
   const DType dtype = unit.trainable && lowering.types.master == DType::fp32 ? DType::fp32 : unit.dtype;
@@ -80,10 +88,11 @@ void declare_unit(Lowering& lowering, FsdpUnit& unit) {
     for (const Fragment& fragment : trained.fragments) {
       const auto owner = builder.within(lowering.graph.parameters[fragment.parameter].module);
       trained.fragment_states.push_back(
-          declare_optimized(lowering, unit.shard.slice(fragment.offset, fragment.elements), dtype, true));
+          declare_optimized(lowering, unit.shard.slice(fragment.offset, fragment.elements), fragment.parameter));
     }
   } else {
-    trained.state = declare_optimized(lowering, unit.shard, dtype, true);
+    trained.state = declare_optimized(lowering, unit.shard,
+                                      lowering.types.master == DType::fp32 ? lowering.types.moments : dtype, true);
   }
   trained.gradient = builder.declare("gradient shard", dtype, elements, Category::gradients, tier);
   if (!lowering.sharding.shards_by_rows && lowering.loop.no_sync && scenario.grad_accum > 1) {

@@ -139,8 +139,8 @@ struct Family {
 
 std::span<const Family> families();
 /// Those that rankcast's own executor trains.
-inline constexpr std::array<std::string_view, 7> kExecutableFamilies{"llama", "mistral", "qwen2",    "qwen3",
-                                                                     "gpt2",  "mixtral", "qwen3_moe"};
+inline constexpr std::array<std::string_view, 8> kExecutableFamilies{"llama", "mistral", "qwen2",     "qwen3",
+                                                                     "gpt2",  "mixtral", "qwen2_moe", "qwen3_moe"};
 /// Null for a model_type that is not modelled.
 const Family* find_family(std::string_view type);
 

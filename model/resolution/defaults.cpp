@@ -107,6 +107,8 @@ void assume_layout(Settings& settings, const Architecture& model, const Machine&
       tp != nullptr && experts != nullptr && experts->source > tp->source && experts->value == tp->overridden) {
     settings.erase("expert_tp");
   }
+  if (is_deepspeed(settings) && settings.count("ep", 1) > 1 && settings.count("moe.num_experts", 0) == 0)
+    settings.assume("expert_tp", 1, "AutoEP keeps each expert whole");
   settings.assume("expert_tp", settings.count("tp", 1));
   settings.assume("cp_kind", name_of(framework_in(settings).cp_kind));
   if (settings.count("tp", 1) == 1) {

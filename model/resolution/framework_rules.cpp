@@ -47,6 +47,8 @@ class FrameworkRules : Rules {
     return job_.offload_param != Offload::none ? "offload_param" : "offload_optimizer";
   }
 
+  [[nodiscard]] bool folds() const { return job_.expert_tp != job_.tp && has_experts(model_); }
+
   void check_deepspeed_layout() const {
     forbid(job_.pp > 1 && job_.zero_stage > 1, "zero_stage",
            "DeepSpeed's pipeline refuses stages 2 and 3, which reduce gradients in every micro-step",
@@ -95,7 +97,11 @@ class FrameworkRules : Rules {
              "DeepSpeed's MoE layer needs reduce_scatter", "Set it to true");
       forbid(job_.zero_stage == 2 && !config.contiguous_gradients, "moe.num_experts",
              "in stage 2 DeepSpeed's MoE layer needs contiguous_gradients", "Set it to true");
+    } else if (folds() && (job_.ep == 1 || job_.expert_tp > 1)) {
+      refuse("expert_tp", "AutoEP spreads whole experts only, and needs an ep above 1", "Use 1 with ep, or leave it out");
     } else if (job_.ep > 1) {
+      forbid(folds() && (job_.cp > 1 || config.data_before_expert_parallelism), "expert_tp",
+             "AutoEP with AutoTP refuses cp and use_data_before_expert_parallel_", "Leave those out, or set tp to 1");
       forbid(job_.zero_stage == 3 && (job_.tp > 1 || job_.cp > 1 || job_.shard_group > 0 ||
                                       config.quantized_gradients || config.hpz_partition_size > 1),
              "ep", "in stage 3 AutoEP refuses tp, cp, MiCS, hpZ and quantised gradients",
@@ -114,10 +120,14 @@ class FrameworkRules : Rules {
     }
     forbid(job_.framework == Framework::fsdp1 && job_.base_bits == 8, "base_bits", "FSDP1 cannot flatten 8-bit weights",
            "Use 4, whose storage can be of a floating type, or 16");
-    forbid(job_.fsdp_wrap == FsdpWrap::none && (job_.pp > 1 || job_.ep > 1), "fsdp_wrap",
+    forbid(job_.fsdp_wrap == FsdpWrap::none && (job_.pp > 1 || job_.ep > 1 || folds()), "fsdp_wrap",
            "is not modelled together with pp or ep", "Use layer");
-    forbid(job_.ep > 1 && job_.shard_group > 0, "shard_group", "is not modelled together with ep",
-           "Leave out one of the two");
+    if (const Count mesh = job_.ep * job_.expert_tp; has_experts(model_) && job_.shard_group * job_.tp % mesh != 0) {
+      refuse("shard_group", fmt::format("times tp is no multiple of ep x expert_tp, {}, and each replica needs all experts", mesh),
+             "Raise it, or lower ep");
+    }
+    forbid(job_.framework == Framework::fsdp1 && folds(), "expert_tp", "is modelled with FSDP2, but not with FSDP1",
+           "Use framework fsdp2");
     forbid(job_.framework == Framework::fsdp1 && uses_ring(), "cp_kind", "PyTorch's ring attention needs FSDP2",
            "Use framework fsdp2, or ulysses");
     forbid(job_.offload_param == Offload::nvme || job_.offload_optimizer == Offload::nvme,
@@ -135,6 +145,7 @@ class FrameworkRules : Rules {
     for (const auto& [key, degree] : {std::pair{"tp", job_.tp}, {"pp", job_.pp}, {"cp", job_.cp}, {"ep", job_.ep}}) {
       forbid(degree > 1, key, "DDP is data parallelism alone", kRemedy);
     }
+    forbid(folds(), "expert_tp", "DDP is data parallelism alone", kRemedy);
   }
 
   void check_megatron() const {

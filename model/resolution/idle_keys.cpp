@@ -5,6 +5,9 @@
 
 #include <fmt/core.h>
 
+#include "model/dispatchers.hpp"
+#include "model/routing.hpp"
+
 namespace rankcast {
 namespace {
 
@@ -15,6 +18,8 @@ class IdleKeys {
 
   void find() {
     find_among_experts();
+    find_among_dispatchers();
+    find_among_routing();
     find_among_sharding();
     warn_if(job_.tiled_mlp && !has_dense_mlp(*job_.model), "tiled_mlp", "without dense MLPs or shared experts");
     warn_if(job_.activation_offload && job_.recompute != Recompute::full, "activation_offload",
@@ -43,12 +48,37 @@ class IdleKeys {
     const bool groups_experts = job_.spec().has_zero_config() && (deepspeed_layers || job_.ep > 1);
     warn_if(!groups_experts && moe.max_group_size != usual_.moe.max_group_size, "moe.max_group_size",
             "without expert parallelism or MoE layers under DeepSpeed");
-    if (job_.routing_skew == 1) return;
-    const bool padded = deepspeed_layers ? moe.drop_tokens : moe.capacity_factor.has_value();
-    warn_if(!experts, "routing_skew", "without experts");
-    warn_if(experts && padded, "routing_skew", "where every expert is padded to its capacity");
-    warn_if(experts && !padded && !deepspeed_layers && job_.ep == 1 && job_.experts == ExpertsKind::grouped,
-            "routing_skew", "without ep: one grouped matmul takes all tokens");
+    warn_if(!moe.pad_to_capacity && (!moe.capacity_factor || deepspeed_layers), "moe.pad_to_capacity",
+            deepspeed_layers ? "on DeepSpeed's MoE layers, which always pad" : "without moe.capacity_factor");
+  }
+
+  void find_among_dispatchers() {
+    const Moe* moe = first_experts(*job_.model);
+    const char* circumstance = nullptr;
+    if (moe == nullptr) {
+      circumstance = "without experts";
+    } else if (!moe->stacked) {
+      circumstance = "on DeepSpeed's MoE layers, which send their tokens themselves";
+    }
+    warn_if(moe == nullptr && job_.expert_tp != job_.tp, "expert_tp", "without experts");
+    const bool shares = moe != nullptr && moe->shared;
+    if (job_.shared_expert_overlap && (circumstance != nullptr || job_.ep == 1 || !shares))
+      warn_if(true, "shared_expert_overlap", circumstance != nullptr ? circumstance : "without ep and shared experts");
+    if (circumstance == nullptr && dispatch_group(job_).ranks == 1) circumstance = "without ep";
+    if (circumstance == nullptr) return;
+    warn_if(job_.dispatcher != usual_.dispatcher, "dispatcher", circumstance);
+    warn_if(job_.dispatch_dtype != usual_.dispatch_dtype, "dispatch_dtype", circumstance);
+  }
+
+  void find_among_routing() {
+    if (routes_evenly(job_)) return;
+    const bool skewed = job_.routing_skew > 1;
+    warn_if(skewed && job_.routing != usual_.routing, "routing", "beside routing_skew");
+    const char* key = skewed ? "routing_skew" : "routing";
+    if (!has_experts(*job_.model)) return warn_if(true, key, "without experts");
+    if (pads_to_capacity(job_)) return warn_if(true, key, "where every expert is padded to its capacity");
+    warn_if(!job_.moe.capacity_factor && job_.ep == 1 && job_.experts == ExpertsKind::grouped, key,
+            "without ep: one grouped matmul takes all tokens");
   }
 
   void find_among_sharding() {

@@ -12,6 +12,7 @@
 #include "model/model_source.hpp"
 #include "model/resolution/load_model.hpp"
 #include "model/resolution/nodes.hpp"
+#include "model/routing_file.hpp"
 #include "model/trainers/trainers.hpp"
 
 namespace rankcast {
@@ -116,6 +117,10 @@ ScenarioInputs::Loaded load_inputs(const ScenarioRequest& request) {
   loaded.machine = place_on_nodes(settings, loaded.machine);
   loaded.model = load_model(settings);
   if (const Setting* spec = settings.find("deepspeed")) load_deepspeed(*spec, loaded);
+  const Setting* routing = settings.find("routing");
+  loaded.routing = routing == nullptr
+                       ? Scenario().routing
+                       : load_routing(routing->value, routing->base_folder(), routing->file, *loaded.model);
   return loaded;
 }
 

@@ -14,6 +14,7 @@ struct ScenarioInputs::Loaded {
   std::string deepspeed_file;
   std::shared_ptr<const Architecture> model;
   std::shared_ptr<const Machine> machine;
+  Value routing;  // a word, or the counts that a file held
 };
 
 ScenarioInputs::Loaded load_inputs(const ScenarioRequest& request);

@@ -44,7 +44,7 @@ class CollectiveRoute {
         nodes_(static_cast<double>(work.nodes)),
         neighbours_(static_cast<double>(ceil_div(work.ranks, work.nodes))),
         local_rate_(local_link_rate(ranks_on_node) * local_->efficiency * gain_of(*local_, work.kind)),
-        network_rate_(nic_rate() * machine.network.curve.efficiency * gain_of(machine.network.curve, work.kind)) {
+        network_rate_(nic_rate(machine, work) * machine.network.curve.efficiency * gain_of(machine.network.curve, work.kind)) {
     if (neighbours_ >= 2) local_rate_ *= 1 + (local_->pair_gain - 1) / (neighbours_ - 1);
   }
 
@@ -76,13 +76,6 @@ class CollectiveRoute {
         machine.gpu_link.domain > 0 ? std::min(machine.gpu_link.domain, machine.gpus_per_node) : machine.gpus_per_node;
     const double peers = is_pairwise(work_->kind) ? 1 : std::max(neighbours_ - 1, 1.0);
     return all_links * std::min(1.0, peers / static_cast<double>(std::max<Count>(joined - 1, 1)));
-  }
-
-  /// What one rank has: its part of the node's NICs, and no more than those next to its GPU.
-  [[nodiscard]] double nic_rate() const {
-    const Network& network = machine_->network;
-    const Count sharers = std::max(work_->crossing_ranks, std::min(network.nics, machine_->gpus_per_node));
-    return network.node_gbps / 8 * kGiga / static_cast<double>(sharers);
   }
 
   [[nodiscard]] bool reduces_in_switch() const {
@@ -164,11 +157,19 @@ class CollectiveRoute {
 
 }  // namespace
 
+double nic_rate(const Machine& machine, const CollectiveWork& work) {
+  const Count sharers = std::max(work.crossing_ranks, std::min(machine.network.nics, machine.gpus_per_node));
+  return machine.network.node_gbps / 8 * kGiga / static_cast<double>(sharers);
+}
+
 Seconds collective_seconds(const Machine& machine, const CollectiveWork& work, Count ranks_on_node) {
-  return work.ranks > 1 ? CollectiveRoute(machine, work, ranks_on_node).fastest() : Seconds{};
+  if (work.ranks <= 1) return {};
+  if (work.tokens.transport != Transport::nccl) return dispatch_seconds(machine, work);
+  return CollectiveRoute(machine, work, ranks_on_node).fastest();
 }
 
 std::string curve_of(const Machine& machine, const CollectiveWork& work) {
+  if (work.tokens.transport != Transport::nccl) return std::string(name_of(work.tokens.transport));
   if (work.nodes > 1) return "network";
   return over_pcie(machine, work) ? "pcie_peers" : "gpu_link";
 }

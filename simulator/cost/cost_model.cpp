@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "program/communicators.hpp"
 #include "simulator/cost/formulas.hpp"
 
 namespace rankcast {
@@ -73,8 +74,11 @@ Cost CostModel::collective(CollectiveKind kind, Bytes bytes, const Group& group)
   return rounded_cost(collective_seconds(*machine_, work, ranks_on_node_));
 }
 
-Cost CostModel::collective(const Collective& call, DType /*dtype*/, Bytes bytes, const Group& group) const {
-  return collective(call.kind, bytes, group);
+Cost CostModel::collective(const Collective& call, DType dtype, Bytes bytes, const Group& group) const {
+  CollectiveWork work = work_of(call.kind, bytes, group, ranks_in_domain_, ranks_on_node_);
+  work.tokens = {call.transport, call.multiprocessors, call.rank_share, call.domain_share,
+                 static_cast<double>(call.row_elements * size_of(dtype))};
+  return rounded_cost(collective_seconds(*machine_, work, ranks_on_node_));
 }
 
 Cost CostModel::transfer(Tier from, Tier to, Bytes bytes, Count copying_ranks, const DiskAccess& disk) const {
@@ -83,12 +87,21 @@ Cost CostModel::transfer(Tier from, Tier to, Bytes bytes, Count copying_ranks, c
   return rounded_cost(transfer_seconds(*machine_, work, ranks_on_node_));
 }
 
+// NCCL's buffers are for each channel (src/init.cc, computeBuffSizes), and it opens as many channels as the slowest
+// link needs: 24 to 32 over NVLink, but 2 to 4 for a rank that has only its NIC.
 Bytes CostModel::communicator_bytes(const Group& group, bool pairwise) const {
+  constexpr double kChannelsOfOneNic = 1.0 / 8;
+  constexpr Count kPeersAtFullWidth = 7;  // more peers divide the same channels
   if (group.size <= 1) return 0;
+  const CollectiveWork work = work_of(CollectiveKind::all_gather, 0, group, ranks_in_domain_, ranks_on_node_);
+  const Count neighbours = ceil_div(work.ranks, work.nodes);
   // Peers on other nodes share the buffers of the network proxy.
-  const Count peers = pairwise ? std::min<Count>(group.size - 1, machine_->gpus_per_node) : 0;
+  const Count peers = pairwise ? std::min(neighbours - 1, kPeersAtFullWidth) + (work.nodes > 1 ? 1 : 0) : 0;
   const Device& device = machine_->device;
-  return static_cast<Bytes>((device.communicator_mib + static_cast<double>(peers) * device.peer_mib) * kMiB);
+  double mib = device.communicator_mib + static_cast<double>(peers) * device.peer_mib;
+  if (neighbours == 1) mib *= kChannelsOfOneNic;
+  if (is_link(group.role)) mib /= 2;  // the two directions between neighbours are one communicator
+  return static_cast<Bytes>(mib * kMiB);
 }
 
 std::vector<std::string> CostModel::extrapolations(const Program& program) const {

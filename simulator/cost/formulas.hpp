@@ -48,6 +48,15 @@ constexpr bool is_pairwise(CollectiveKind kind) {
   return kind == CollectiveKind::send || kind == CollectiveKind::receive || kind == CollectiveKind::shift;
 }
 
+/// What Collective says of a token exchange.
+struct TokenTraffic {
+  Transport transport = Transport::nccl;
+  Count multiprocessors = 0;
+  double rank_share = 1, domain_share = 1;
+  double row_bytes = 0;
+};
+
+/// A node here is an NVLink domain, where that spans several.
 struct CollectiveWork {
   CollectiveKind kind = CollectiveKind::all_reduce;
   double bytes = 0;
@@ -55,6 +64,7 @@ struct CollectiveWork {
   Count nodes = 1;
   Count span = 1;            // the GPUs of a node from the group's first member there to its last
   Count crossing_ranks = 1;  // of a node, in this group and in those like it, that use the network at once
+  TokenTraffic tokens;
 };
 
 CollectiveWork work_of(CollectiveKind kind, Bytes bytes, const Group& group, Count gpus_per_node, Count ranks_on_node);
@@ -84,7 +94,11 @@ inline constexpr double kAdamBytesPerParameter = 28;  // the gradient read; weig
 Seconds device_seconds(const Machine& machine, const KernelWork& work, Count ranks_on_node);
 Seconds host_seconds(const Machine& machine, const KernelWork& work, Count ranks_on_node);
 Seconds collective_seconds(const Machine& machine, const CollectiveWork& work, Count ranks_on_node);
+Seconds dispatch_seconds(const Machine& machine, const CollectiveWork& work);
 Seconds transfer_seconds(const Machine& machine, const TransferWork& work, Count ranks_on_node);
+
+/// Bytes a second for one rank: its part of the node's NICs, and no more than those next to its GPU.
+double nic_rate(const Machine& machine, const CollectiveWork& work);
 
 /// The prefix of the keys of the curve that prices `work`, such as "matmul.16bit".
 std::string curve_of(const KernelWork& work);

@@ -212,7 +212,7 @@ TEST_CASE("a GPU is known only by its whole name") {
   CHECK(gpu_named_in("NVIDIA H200") == "h200-sxm");
   CHECK(gpu_named_in("NVIDIA H200 NVL") == "h200-nvl");
   CHECK(gpu_named_in("NVIDIA GeForce RTX 4090") == "rtx-4090");
-  for (const char* other : {"NVIDIA H800 PCIe", "NVIDIA GeForce RTX 4090 D", "NVIDIA GH200 144G HBM3e", "NVIDIA GB200",
+  for (const char* other : {"NVIDIA H800 PCIe", "NVIDIA GeForce RTX 4090 D", "NVIDIA GH200 144G HBM3e", "NVIDIA B100",
                             "NVIDIA GeForce RTX 3090 Ti", "NVIDIA A100-SXM4-40GB MIG 3g.20gb", "NVIDIA A40-24Q"}) {
     CHECK(gpu_named_in(other).empty());
   }

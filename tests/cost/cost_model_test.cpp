@@ -190,4 +190,33 @@ TEST_CASE("a job far beyond what was measured draws a warning") {
   CHECK(CostModel(machine, 1).extrapolations(program).size() == 1);
 }
 
+TEST_CASE("An NVLink domain that spans nodes keeps every collective off the network") {
+  Machine machine = ideal_machine();
+  machine.gpu_link.domain = 72;
+  CHECK(ranks_in_domain(machine, 64) == 72);
+  CHECK(ranks_in_domain(machine, 256) == 64);
+  CHECK(ranks_in_domain(machine, 144) == 72);
+  CHECK(ranks_in_domain(machine, 88) == 72);
+  const CostModel model(machine, 256);
+  const Group rack{GroupRole::expert, 64, 1, 64};
+  CHECK(seconds(model.collective(CollectiveKind::all_to_all, kGB, rack)) == Approx(63.0 / 64 / 100));
+  CHECK(seconds(model.collective(CollectiveKind::all_gather, kGB, rack)) == Approx(63.0 / 64 / 100));
+  CHECK(seconds(model.collective(CollectiveKind::send, kGB, {GroupRole::forward_link, 0, 32, 2})) == Approx(1.0 / 100));
+  CHECK(seconds(model.collective(CollectiveKind::send, kGB, {GroupRole::forward_link, 32, 32, 2})) == Approx(1.0 / 10));
+}
+
+TEST_CASE("A token exchange is bound by its multiprocessors, by NVLink or by the network") {
+  Machine machine = ideal_machine();
+  machine.deepep = {0, 2, 0.5, 0, 1, 1};
+  const auto exchange_seconds = [&](Rank ranks, std::int32_t multiprocessors, float domain_share) {
+    const Collective call{.kind = CollectiveKind::all_to_all, .transport = Transport::deepep,
+                          .multiprocessors = multiprocessors, .rank_share = 0.5, .domain_share = domain_share};
+    return seconds(CostModel(machine, ranks).collective(call, DType::bf16, 2 * kGB, {GroupRole::expert, 0, 1, ranks}));
+  };
+  CHECK(exchange_seconds(8, 10, 0.125) == Approx(1.0 / 20).epsilon(0.001));
+  CHECK(exchange_seconds(8, 1000, 0.125) == Approx(7.0 / 8 / 100).epsilon(0.001));
+  CHECK(exchange_seconds(32, 1000, 0.25) == Approx(0.5 * 3 / 4 / 10).epsilon(0.001));
+  CHECK(exchange_seconds(32, 10, 0.25) == Approx(1.0 / 10).epsilon(0.001));
+}
+
 }  // namespace rankcast

@@ -150,7 +150,8 @@ TEST_CASE("noisy measurements are doubted") {
 
 TEST_CASE("a stated figure that has no effect is named") {
   const auto doubts = [](const char* spec) { return doubts_about(*resolve_machine(spec)); };
-  CHECK(mentions(doubts("{gpu: b200-sxm, gpu_link.domain: 72}"), "gpu_link.domain has no effect"));
+  CHECK(doubts("{gpu: b200-sxm, nvlink_domain: 72}").empty());
+  CHECK(mentions(doubts("{gpu: v100-sxm-32gb, nvlink_domain: 72}"), "gpu_link.domain has no effect"));
   CHECK(mentions(doubts("{gpu: rtx-4090, intra_node_gb_per_s: 50}"), "intra_node is pcie"));
   CHECK(mentions(doubts("{gpu: a40, matmul.fp8.efficiency: 0.5}"), "has no effect"));
   CHECK(mentions(doubts("{gpu: a40, nvme_gib: 0, nvme_read_gb_per_s: 5}"), "no NVMe"));
