@@ -44,6 +44,9 @@ class PipelineRules : Rules {
              fmt::format("pp x vpp is more than the model's {} layers, its embedding and its loss", layers),
              "Lower it");
     }
+    forbid(job_.mtp_layers > 0 && (model_.positions || model_.embedding_norm || model_.project_in), "mtp_layers",
+           "this model's embedding is more than a table of tokens, and a copy of it on a later stage is not modelled",
+           "Set pp to 1, or leave it out");
     const PipelineLayout layout(job_);
     const std::optional<Count> mtp = layout.mtp_stage();
     if (!mtp || layout.stages()[*mtp].head) return;

@@ -21,6 +21,7 @@ TEST_CASE("layers left over go to the middle, and the embedding and the loss may
   CHECK(layout_of("pp: 4") == "Et|tt|tt|tL");
   CHECK(layout_of("pp: 4, vpp: 2") == "E|t|t|t|t|t|t|L");
   CHECK(layout_of("pp: 2, schedule: zbv") == "Et|tt|tt|tL");
+  CHECK(layout_of("pp: 2, mtp_layers: 2") == "Etttt|ttmmL");
   check_refused(six_layers("pp: 3, vpp: 3"), "6 layers, its embedding and its loss");
 }
 
@@ -74,6 +75,11 @@ TEST_CASE("a pipeline that cannot work is refused with the rule that it breaks")
            {"pp: 2, pipeline_layout: ttt|tttL", "begin with the one embedding"},
            {"pp: 2, pipeline_layout: EtttL|tttL", "end with the one loss"},
            {"pp: 2, pipeline_layout: Ettt|tttmL", "has 1 m, but mtp_layers is 0"},
+           {"pp: 2, mtp_layers: 1, pipeline_layout: Etttm|tttL", "has layers after them"},
+           {"pp: 2, mtp_layers: 2, pipeline_layout: Et*6m|mL", "parts the depths"},
+           {"pp: 2, mtp_layers: 1, pipeline_layout: Et*6|m||L", "last chunk of its rank"},
+           {"pp: 2, mtp_layers: 1, pipeline_layout: Et*6||m|L, schedule: zbv", "from the loss"},
+           {"a2a_overlap: true, ep: 2, mtp_layers: 2", "takes one depth"},
            {"pp: 2, schedule: zbv, vpp: 3", "ZBV needs vpp 2"},
            {"pp: 3, schedule: dualpipe", "even number of ranks"},
            {"pp: 2, a2a_overlap: true, ep: 2", "must be interleaved"},
@@ -84,6 +90,7 @@ TEST_CASE("a pipeline that cannot work is refused with the rule that it breaks")
            {"a2a_overlap: true, ep: 2, pp: 2, schedule: zbv", "pairs no forward"}}) {
     check_refused(six_layers(keys), rule);
   }
+  check_refused("model: gpt2, framework: megatron, pp: 2, mtp_layers: 1", "more than a table of tokens");
   check_refused("pp: 4, grad_accum: 9, schedule: dualpipe", "Use 10");
   check_refused("pp: 4, grad_accum: 7, schedule: dualpipev", "Use 8");
   check_refused("pp: 4, grad_accum: 9, schedule: zero_bubble", "multiple of its 2 rounds");

@@ -48,6 +48,43 @@ TEST_CASE("every schedule gives sound programs, whatever else the job does") {
   }
 }
 
+TEST_CASE("multi-token prediction gives sound programs wherever it is placed") {
+  const std::string model = GENERATE(model_of("llama", 4), model_of("mixtral", 4));
+  for (const char* settings : {
+           R"("pp": 2)",
+           R"("pp": 4, "pipeline_layout": "Ett|t|tmm|L")",
+           R"("pp": 4, "pipeline_layout": "Ett|ttmm||L", "schedule": "zero_bubble")",
+           R"("pp": 2, "pipeline_layout": "Ett|tt|mm|L")",
+           R"("pp": 2, "schedule": "dualpipev")",
+           R"("pp": 4, "schedule": "dualpipe")",
+       }) {
+    for (const char* framework :
+         {R"("framework": "megatron", "zero_stage": 1, "overlap_comm": true)", R"("framework": "fsdp2")"}) {
+      check_sound(
+          fmt::format(R"({}, "gpus": 8, "grad_accum": 8, "mtp_layers": 2, {}, {})", model, framework, settings));
+    }
+  }
+  for (const char* layout : {"Ett|ttmL", "Ett|tt|m|L"}) {
+    check_sound(fmt::format(R"({}, "framework": "fsdp2", "gpus": 4, "pp": 2, "grad_accum": 2, "mtp_layers": 1,
+                               "pipeline_layout": "{}")",
+                            model_of("llama", 4, true), layout));
+  }
+}
+
+TEST_CASE("its stage keeps a copy of the embedding, and hands on every depth's hidden state") {
+  const std::string keys = model_of("llama", 4) + R"(, "framework": "megatron", "gpus": 4, "pp": 4, "mtp_layers": 2,
+                                                     "pipeline_layout": "Ett|tt|mm|L")";
+  std::vector<Count> copies, sent;
+  for (Rank rank = 0; rank < 4; ++rank) {
+    const ModelGraph graph = traced(keys, rank);
+    copies.push_back(std::ranges::count(graph.parameters, true, &LocalParameter::tied_across_stages));
+    const Cut& last = graph.chunks[0].forward.cuts.back();
+    sent.push_back(last.kind == Cut::Kind::output ? std::ssize(last.tensors) : 0);
+  }
+  CHECK(copies == std::vector<Count>{1, 0, 1, 0});
+  CHECK(sent == std::vector<Count>{1, 1, 3, 0});
+}
+
 TEST_CASE("a stage may have no layers, and a rank no weights") {
   for (const char* framework : {"megatron", "fsdp2", "deepspeed"}) {
     check_sound(fmt::format(R"({}, "gpus": 8, "pp": 4, "grad_accum": 4, "pipeline_layout": [0, 2, 0, 0],
