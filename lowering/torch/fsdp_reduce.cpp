@@ -92,6 +92,7 @@ void FsdpReductions::hold_back(const FsdpUnit& unit, bool first) {
 }
 
 void FsdpReductions::reduce(const FsdpUnit& unit, bool first) {
+  const auto experts = builder_.for_experts(lowering_.graph.parameters[unit.entries.front().parameter].expert);
   const auto module = builder_.within(unit.module);
   const DType dtype = unit.dtype == DType::fp32 ? DType::fp32 : lowering_.scenario.grad_dtype;
   for (const FlatEntry& entry : unit.entries) {

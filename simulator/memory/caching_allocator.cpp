@@ -37,8 +37,8 @@ CachingAllocator::Handle CachingAllocator::allocate(Bytes bytes, Stream stream, 
   const Bytes size = round_up(bytes, kBlockGrain);
   const auto pool = static_cast<std::uint8_t>((kind == Pool::graph ? kFirstGraphPool : 0) + 2 * index_of(stream) +
                                               (size > kLargestSmallRequest ? 1 : 0));
-  while (pools_.size() <= pool)
-    pools_.push_back({FreeList(pools_.size() % 2 == 0 ? kBlockGrain : kLargestSmallRequest)});
+  if (pools_.size() <= pool) [[unlikely]]
+    add_pools_up_to(pool);
   Handle block = take_best_fit(size, pool);
   if (block == kNone) block = expandable_ ? map_pages(size, pool) : add_segment(segment_size(size), pool);
   if (block == kNone) return kNone;
@@ -48,6 +48,12 @@ CachingAllocator::Handle CachingAllocator::allocate(Bytes bytes, Stream stream, 
     enlist(split(block, size));
   blocks_[block].state = State::used;
   return block;
+}
+
+void CachingAllocator::add_pools_up_to(std::uint8_t last) {
+  for (auto pool = static_cast<std::uint8_t>(pools_.size()); pool <= last; ++pool) {
+    pools_.push_back({FreeList(is_small_pool(pool) ? kBlockGrain : kLargestSmallRequest)});
+  }
 }
 
 void CachingAllocator::free(Handle block) { settle(block, State::free); }

@@ -57,6 +57,7 @@ class CachingAllocator {
     std::vector<Handle> unmapped;
   };
 
+  void add_pools_up_to(std::uint8_t last);
   Handle take_best_fit(Bytes size, std::uint8_t pool);
   Handle add_segment(Bytes size, std::uint8_t pool);
   Handle map_pages(Bytes size, std::uint8_t pool);

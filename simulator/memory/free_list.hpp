@@ -25,14 +25,22 @@ class FreeList {
   void insert(const Entry& entry) {
     const std::size_t index = bin_of(entry.size);
     Bin& bin = bins_[index];
-    bin.insert(first_below(bin, entry.size, entry.address), entry);
+    if (bin.empty() || bin.back().size > entry.size) {
+      bin.push_back(entry);
+    } else {
+      bin.insert(first_below(bin, entry.size, entry.address), entry);
+    }
     filled_ |= std::uint64_t{1} << index;
   }
 
   void erase(Bytes size, Bytes address) {
     const std::size_t index = bin_of(size);
     Bin& bin = bins_[index];
-    bin.erase(std::prev(first_below(bin, size, address)));
+    if (bin.back().address == address) {
+      bin.pop_back();
+    } else {
+      bin.erase(std::prev(first_below(bin, size, address)));
+    }
     if (bin.empty()) filled_ &= ~(std::uint64_t{1} << index);
   }
 

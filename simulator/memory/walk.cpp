@@ -1,6 +1,7 @@
 #include "simulator/memory/walk.hpp"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 
 #include <fmt/core.h>
@@ -21,6 +22,7 @@ struct Stretch {
 
 std::vector<Stretch> stretches_of(const Program& program, Phase phase, std::span<const DelayedRelease> releases) {
   std::vector<Stretch> stretches;
+  stretches.reserve(program.calls(phase).size());
   Position start = 0;
   for (const Call& call : program.calls(phase)) {
     const Position end = start + std::ssize(program.blocks[call.block].ops);
@@ -94,7 +96,8 @@ class MemoryWalk {
     keep_peaks(Section::setup);
     const std::vector<Stretch> stretches = stretches_of(program_, phase, releases);
     phase_length_ = stretches.empty() ? 0 : stretches.back().end;
-    std::unordered_map<std::uint64_t, std::size_t> seen;
+    std::pmr::monotonic_buffer_resource arena;
+    std::pmr::unordered_map<std::uint64_t, std::size_t> seen(stretches.size(), &arena);
     for (std::size_t next = 0; next < stretches.size() && !memory_.shortfall;) {
       const Stretch& stretch = stretches[next];
       const auto [entry, is_new] = seen.try_emplace(store_.fingerprint(stretch.start) + stretch.call->block, next);

@@ -272,7 +272,7 @@ class ScriptWriter {
   bool on_gpu_;
   bool blocking_;                          // PyTorch on a CPU does all work on the calling thread
   std::vector<const Task*> first_priced_;  // by kernel
-  std::unique_ptr<std::set<Demand>> demands_ = std::make_unique<std::set<Demand>>();
+  std::unique_ptr<DemandSet> demands_ = std::make_unique<DemandSet>();
   WrittenBlock block_;
   Section section_ = Section::setup;
   Nanoseconds host_time_ = 0;

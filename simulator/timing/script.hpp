@@ -3,8 +3,8 @@
 
 #include <cstdint>
 #include <memory>
-#include <set>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
 #include "program/usage.hpp"
@@ -51,9 +51,11 @@ struct ScriptCall {
   const OpBlock* source = nullptr;
 };
 
+using DemandSet = std::unordered_set<Demand, Demand::Hash>;
+
 struct Script {
   std::vector<std::vector<Task>> blocks;
-  std::unique_ptr<std::set<Demand>> demands;  // few differ, and a step can have millions of tasks
+  std::unique_ptr<DemandSet> demands;  // few differ, and a step can have millions of tasks
   std::vector<ScriptCall> calls;
   std::int32_t event_count = 0;
   StreamMask device_streams = 0;

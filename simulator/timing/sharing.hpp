@@ -9,9 +9,9 @@
 #pragma once
 
 #include <array>
-#include <compare>
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 #include "simulator/cost/cost_model.hpp"
 
@@ -26,7 +26,13 @@ struct Demand {
   std::uint8_t used = 0;                             // a bit for each share above 0
   std::uint16_t held = 0;  // of kWholeShare: the multiprocessors that a collective keeps from kernels
 
-  auto operator<=>(const Demand&) const = default;
+  bool operator==(const Demand&) const = default;
+
+  struct Hash {
+    std::size_t operator()(const Demand& demand) const noexcept {
+      return std::hash<std::string_view>()({reinterpret_cast<const char*>(demand.shares.data()), sizeof demand.shares});
+    }
+  };
 };
 
 Demand demand_of(const Cost& cost, bool occupies_gpu);

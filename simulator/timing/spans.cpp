@@ -21,28 +21,41 @@ std::vector<bool> mark_critical_path(const std::vector<Activity>& activities) {
   return critical;
 }
 
+/// The time that a pass's calls span. A pass may make its labels or positions and then wait long for its input, so
+/// calls with next to no work are left out.
+CallTime extent_of_pass(const std::vector<CallTime>& calls) {
+  constexpr Nanoseconds kLeastPart = 100;
+  const auto length = [](const CallTime& call) { return call.end - call.start; };
+  const Nanoseconds longest = length(std::ranges::max(calls, {}, length));
+  const auto matters = [&](const CallTime& call) { return length(call) >= longest / kLeastPart; };
+  return {std::ranges::find_if(calls, matters)->start, std::find_if(calls.rbegin(), calls.rend(), matters)->end};
+}
+
 /// A pass may be several calls, between which those of another pass run.
 std::vector<PassSpan> passes_of(const Program& program, const RankTiming& timing) {
-  using Kind = PassSpan::Kind;
-  std::map<std::tuple<std::int32_t, std::int32_t, Section>, PassSpan> found;
+  struct Pieces {
+    std::vector<CallTime> calls;
+    bool paired = false;
+  };
+  std::map<std::tuple<std::int32_t, std::int32_t, Section>, Pieces> found;
   const std::vector<Call>& calls = program.calls(Phase::steady_step);
   for (std::size_t index = 0; index < calls.size(); ++index) {
     const Call& call = calls[index];
-    const auto [start, end] = timing.calls[index];
-    if (call.stage == kNone || end == 0) continue;
-    const PassSpan first{.stage = call.stage, .micro_batch = call.micro_batch, .start = start};
-    PassSpan& pass =
-        found.try_emplace({call.stage, call.micro_batch, program.blocks[call.block].section}, first).first->second;
-    pass.end = end;
-    pass.paired |= call.paired;
+    if (call.stage == kNone || timing.calls[index].end == 0) continue;
+    Pieces& pieces = found[{call.stage, call.micro_batch, program.blocks[call.block].section}];
+    pieces.calls.push_back(timing.calls[index]);
+    pieces.paired |= call.paired;
   }
   std::vector<PassSpan> passes;
-  for (auto [key, pass] : found) {
-    const Section section = std::get<Section>(key);
-    const bool split = found.contains({pass.stage, pass.micro_batch, Section::weight_gradient});
-    if (section == Section::backward) pass.kind = split ? Kind::input_gradient : Kind::backward;
-    if (section == Section::weight_gradient) pass.kind = Kind::weight_gradient;
-    passes.push_back(pass);
+  for (const auto& [key, pieces] : found) {
+    using Kind = PassSpan::Kind;
+    const auto [stage, micro_batch, section] = key;
+    const bool split = found.contains({stage, micro_batch, Section::weight_gradient});
+    Kind kind = Kind::forward;
+    if (section == Section::backward) kind = split ? Kind::input_gradient : Kind::backward;
+    if (section == Section::weight_gradient) kind = Kind::weight_gradient;
+    const auto [start, end] = extent_of_pass(pieces.calls);
+    passes.push_back({kind, stage, micro_batch, pieces.paired, start, end});
   }
   std::ranges::stable_sort(passes, {}, &PassSpan::start);
   return passes;

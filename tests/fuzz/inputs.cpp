@@ -1,6 +1,5 @@
 // A libFuzzer target that gives one text to every reader of users' files; scripts/fuzz builds and runs it.
 // InputError is the only way in which a reader may fail.
-#include <array>
 #include <cstdint>
 #include <cstdlib>
 #include <string>
@@ -14,7 +13,7 @@
 #include "model/resolve.hpp"
 #include "model/trainers/trainers.hpp"
 #include "program/file.hpp"
-#include "simulator/simulate.hpp"
+#include "tests/fuzz/programs.hpp"
 
 namespace rankcast {
 namespace {
@@ -53,21 +52,6 @@ void read_by_kind(const Value& document) {
     resolve_and_store(Value::object({{"deepspeed", document}}));
   } else {
     resolve_and_store(document.find("model_type") != nullptr ? Value::object({{"model", document}}) : document);
-  }
-}
-
-/// Whatever is read must be safe to price, and be written in a form that is read again.
-void price_programs(std::string_view text) {
-  static const std::array kMachines{resolve_machine("dgx-h100"), resolve_machine("rtx-4090")};
-  const ProgramFile file = parse_program_text(text, "input");
-  try {
-    parse_program_text(to_program_text(file.programs, file.job), "output");
-  } catch (const InputError&) {
-    std::abort();
-  }
-  try {
-    for (const auto& machine : kMachines) simulate(file.programs, *machine, {.timeline = true});
-  } catch (const Deadlock&) {  // NOLINT(bugprone-empty-catch): price() refuses these
   }
 }
 

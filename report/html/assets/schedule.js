@@ -69,7 +69,8 @@ function expertLoadSection({ ranks, loads }) {
     tip: `${ranks > 1 ? `busiest of ranks ${index * ranks} to ${(index + 1) * ranks - 1}` : `rank ${index}`}: ${digits(load)} times the even share`,
   });
   const busiest = highest > 1.001 ? `The busiest has ${digits(highest)} times as many.` : "All have the same.";
-  return section("Expert load by rank", `The rows that a rank's experts get in a step, over the even share. ${busiest}`,
+  const merged = ranks > 1 ? ` A bar is the busiest of ${ranks} neighbours.` : "";
+  return section("Expert load by rank", `The rows that a rank's experts get in a step, over the even share. ${busiest}${merged}`,
     svg("svg", { viewBox: `0 0 ${width} ${bottom + 20}`, role: "img", "aria-label": "Expert load by rank" },
       yTicks(y, digits, left, right), xTicks(x, (rank) => `rank ${rank}`, bottom, bottom), loads.map(bar),
       svg("line", { x1: left, x2: right, y1: y(1), y2: y(1), stroke: "var(--ink)", "stroke-dasharray": "6 4" })));
