@@ -77,7 +77,7 @@ class Adviser {
     return after.fullness.worst() < (1 - kLeastRelief) * before.fullness.worst();
   }
 
-  [[nodiscard]] bool fits(const Trial& trial) const { return !trial.is_sketch && trial.keeps(headroom_); }
+  [[nodiscard]] bool fits(const Trial& trial) const { return !trial.is_sketch() && trial.keeps(headroom_); }
 
   [[nodiscard]] Tip tip_of(Pile pile) const {
     std::vector<std::string> notes;
@@ -96,11 +96,11 @@ class Adviser {
 
   /// A sketch that may fit is simulated in full.
   std::optional<Trial> simulated(const Value& changes) {
-    std::optional<Trial> trial = try_sketch(inputs_, changes);
+    std::optional<Trial> trial = try_sketch(inputs_, changes, headroom_);
     if (!trial || brings_doubt(job_.scenario(), trial->scenario())) return std::nullopt;
     const std::optional<OutOfMemory>& failure = trial->prediction.failure;
-    const bool may_fit = trial->nearly_keeps(headroom_) && (!failure || failure->tier != Tier::device);
-    return trial->is_sketch && may_fit ? try_trial(inputs_, changes) : trial;
+    const bool may_fit = trial->may_keep(headroom_) && (!failure || failure->tier != Tier::device);
+    return trial->is_sketch() && may_fit ? try_trial(inputs_, changes) : trial;
   }
 
   std::optional<Pile> attempt(std::vector<Move> moves) {
@@ -207,7 +207,7 @@ class Adviser {
   void report_futile() {
     double work = 0;
     for (Pile& pile : futile_) {
-      if (pile.trial.is_sketch) {
+      if (pile.trial.is_sketch()) {
         if (work > kMostWork) continue;
         pile.trial = run_trial(inputs_, pile.trial.changes);
         const Count programs = std::ssize(pile.trial.prediction.ranks) / pile.trial.scenario().pp;

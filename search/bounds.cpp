@@ -1,267 +1,286 @@
 #include "search/bounds.hpp"
 
 #include <algorithm>
-#include <array>
-#include <vector>
+#include <numeric>
+#include <optional>
+#include <utility>
 
-#include "lowering/graph/layout.hpp"
+#include "lowering/placement.hpp"
 #include "lowering/schedule.hpp"
 #include "machine/machine.hpp"
-#include "model/specs/optimizer.hpp"
-#include "model/specs/precision.hpp"
-#include "model/specs/sharding.hpp"
-#include "simulator/cost/cost_model.hpp"
+#include "model/specs/training_loop.hpp"
+#include "search/bounded_keys.hpp"
 
 namespace rankcast::search {
 namespace {
 
-struct StageFigures {
-  PartFigures all_chunks, first_chunk;
-  Bytes activations = 0;
-};
+using ActionKind = PipelineAction::Kind;
 
-/// How many passes through `chunk` await their backward pass when a stage starts its first.
-Count passes_in_flight(const Scenario& job, Count stage, Count chunk) {
-  const Count later = job.pp - stage - 1;
-  const Count warm_up = job.vpp == 1 ? later : 2 * later + (job.vpp - 1) * job.pp;
-  const Count passes = std::min(warm_up + 1, job.grad_accum * job.vpp);
-  const Count round = job.pp * job.vpp;
-  return passes / round * job.pp + std::clamp<Count>(passes % round - chunk * job.pp, 0, job.pp);
+Nanoseconds without_weights(const PassTime& pass) { return pass.own + pass.exchange; }
+
+/// Where exchanges have a stream of their own, weight gradients may hide them.
+Nanoseconds with_weights(const Scenario& job, const PassTime& pass) {
+  return pass.own + (job.a2a_overlap ? std::max(pass.exchange, pass.weights) : pass.exchange + pass.weights);
 }
 
-/// By chunk of `layout.pipeline_rank`. A pass begins by receiving at least its rank's part of the residual stream.
-std::vector<PartFigures> chunk_figures(const Scenario& job, const PassFigures& figures,
-                                       const graph::RankLayout& layout) {
-  if (job.pp == 1) return {figures.whole};
-  const CostModel costs(*job.machine, job.gpus, job.runtime);
-  const Placement placement(job, static_cast<Rank>(layout.pipeline_rank * job.gpus / job.pp));
-  const auto receive_time = [&](GroupRole link) {
-    const Bytes bytes = layout.tokens() / job.tp * job.model->hidden * size_of(job.compute_dtype());
+/// A forward and a backward pass, which may overlap.
+Nanoseconds both_passes(const Scenario& job, const PassTime& forward, const PassTime& backward) {
+  const Nanoseconds compute = forward.own + backward.own + backward.weights;
+  const Nanoseconds exchange = forward.exchange + backward.exchange;
+  return job.a2a_overlap ? std::max(compute, exchange) : compute + exchange;
+}
+
+/// A stage sends before a reference model has run, so the next need not wait for its whole pass.
+bool stages_wait(const Scenario& job) { return job.pp == 1 || training_loop(job).reference == ReferenceModel::none; }
+
+ChunkFigures chunk_figures(const Scenario& job, const PassFigures& figures, const VirtualStage& stage) {
+  ChunkFigures chunk;
+  const auto add_layers = [&](const std::vector<PartFigures>& before, Count first, Count end) {
+    if (first == end) return;
+    chunk.add(before[end]);
+    chunk.add(before[first], -1);
+    chunk.forward.own -= figures.extras[first].forward_lag;
+    chunk.backward.own -= figures.extras[end - 1].backward_lag;
+  };
+  const Count first_kept = std::min(stage.first_layer + job.recompute_layers, stage.end_layer);
+  add_layers(figures.before_checkpointed_layer, stage.first_layer, first_kept);
+  add_layers(figures.before_layer, first_kept, stage.end_layer);
+  const Bytes saved = chunk.saved;  // the head's tensors count by their peak
+  if (stage.embedding) chunk.add(figures.embedding);
+  if (job.pp == 1) chunk.add(figures.rest);
+  // The figures do not tell multi-token prediction from the head.
+  if (stage.head && (stage.mtp || job.mtp_layers == 0)) {
+    chunk.add(figures.head);
+    chunk.head_peak = figures.head_peak;
+  }
+  chunk.saved = saved;
+  if (stage.layers() > 0) chunk.transient = figures.extras[stage.end_layer - 1].transient;
+  chunk.last_weights = chunk.backward.weights;
+  for (Count layer = stage.first_layer; layer < stage.end_layer && job.pp > 1; ++layer) {
+    if (figures.layer(layer).backward.exchange == 0) continue;
+    chunk.last_weights =
+        figures.before_layer[layer + 1].backward.weights - figures.before_layer[stage.first_layer].backward.weights;
+    break;
+  }
+  return chunk;
+}
+
+/// A pass receives at least its rank's part of the residual stream, over the nearer of its links unless activations
+/// only go one way round.
+Nanoseconds transfer_time(const Scenario& job, const CostModel& costs, Count rank, Direction direction) {
+  const Placement placement(job, static_cast<Rank>(rank * job.gpus / job.pp));
+  const Bytes bytes =
+      job.micro_batch * job.seq_len / job.cp / job.tp * job.model->hidden * size_of(job.compute_dtype());
+  const auto over = [&](GroupRole link) {
     return costs.collective(CollectiveKind::receive, bytes, placement.incoming(link)).work;
   };
-  const Nanoseconds from_earlier = receive_time(GroupRole::forward_link);
-  const Nanoseconds from_later = receive_time(GroupRole::backward_link);
-  std::vector<PartFigures> chunks(job.vpp);
-  for (Count chunk = 0; chunk < job.vpp; ++chunk) {
-    const auto [first, end, embedding, mtp, head] = layout.stage(chunk);
-    PartFigures& part = chunks[chunk] = figures.before_layer[end];
-    part.add(figures.before_layer[first], -1);
-    const Bytes saved = part.saved;
-    part.add(embedding ? figures.embedding : PartFigures{.forward = from_earlier});
-    part.add(head ? figures.head : PartFigures{.backward = from_later});
-    part.saved = saved;  // the head's tensors count by their peak
-  }
-  return chunks;
+  if (spec_of(job.schedule).arrangement != Arrangement::looped)
+    return std::min(over(GroupRole::forward_link), over(GroupRole::backward_link));
+  return over(direction == Direction::forward ? GroupRole::forward_link : GroupRole::backward_link);
 }
 
-StageFigures stage_figures(const Scenario& job, const PassFigures& figures, const graph::RankLayout& layout) {
-  const std::vector<PartFigures> chunks = chunk_figures(job, figures, layout);
-  StageFigures stage{.first_chunk = chunks.front(),
-                     .activations = layout.pipeline_rank == job.pp - 1 ? figures.head_peak : 0};
-  for (Count chunk = 0; chunk < job.vpp; ++chunk) {
-    stage.all_chunks.add(chunks[chunk]);
-    stage.activations += chunks[chunk].saved * passes_in_flight(job, layout.pipeline_rank, chunk);
+/// Of the layers of a rank, and of its links: it sends and receives on one each way for every neighbour.
+Bytes communicator_bytes(const Scenario& job, const PassFigures& figures, const PipelineLayout& layout,
+                         const CostModel& costs, Count rank) {
+  std::vector<Bytes> used(figures.communicator_bytes.size());
+  bool earlier = false, later = false;
+  for (Count chunk = 0; chunk < layout.chunks(); ++chunk) {
+    const VirtualStage& stage = layout.at({rank, chunk});
+    for (Count layer = stage.first_layer; layer < stage.end_layer; ++layer) {
+      for (const GroupId group : figures.extras[layer].groups) used[group] = figures.communicator_bytes[group];
+    }
+    earlier |= !stage.embedding;
+    later |= !stage.head;
   }
-  if (job.pp == 1) stage.activations = figures.peak;
-  return stage;
+  const Bytes of_layers = std::accumulate(used.begin(), used.end(), Bytes{0});
+  if (job.pp == 1) return of_layers;
+  const Count neighbours = earlier && later && layout.arrangement() == Arrangement::looped ? 2 : 1;
+  return of_layers +
+         2 * neighbours * costs.communicator_bytes(Placement(job, 0).outgoing(GroupRole::forward_link), true);
 }
 
-/// The schedule played with nothing but the passes' own times: each waits for its stage and for its input.
+/// The schedule played with nothing but the passes' own times: each waits for its rank and for its input.
 class BarePipeline {
  public:
-  BarePipeline(const Scenario& job, const PassFigures& figures)
-      : job_(job), runs_(job.pp * job.vpp), ends_(2 * runs_ * job.grad_accum, kNotYet) {
-    graph::RankLayout layout(job, Placement(job, 0));
-    for (layout.pipeline_rank = 0; layout.pipeline_rank < job.pp; ++layout.pipeline_rank) {
-      stages_.push_back(
-          {chunk_figures(job, figures, layout), compute_actions(job, layout.pipeline, layout.pipeline_rank)});
-    }
+  BarePipeline(const Scenario& job, const PipelineLayout& layout)
+      : job_(job),
+        layout_(layout),
+        ahead_(receives_ahead(job)),
+        sent_(2 * layout.ranks() * layout.chunks() * job.grad_accum, kNotYet) {}
+
+  void add_rank(std::span<const ChunkFigures> chunks, const CostModel& costs) {
+    const Count rank = std::ssize(ranks_);
+    PipelineRank& added = ranks_.emplace_back(PipelineRank{chunks, compute_actions(job_, layout_, rank)});
+    if (job_.pp == 1) return;
+    added.forward_transfer = transfer_time(job_, costs, rank, Direction::forward);
+    added.backward_transfer = transfer_time(job_, costs, rank, Direction::backward);
   }
 
+  /// On the first rank, where a step begins.
   Nanoseconds duration() {
     for (bool moved = true; moved;) {
       moved = false;
-      for (Count stage = 0; stage < job_.pp; ++stage) {
-        while (run_next_pass(stage)) moved = true;
+      for (Count rank = 0; rank < layout_.ranks(); ++rank) {
+        while (run_next(rank)) moved = true;
       }
     }
-    return stages_.front().clock;
+    return ranks_.front().clock;
   }
 
  private:
   static constexpr Nanoseconds kNotYet = -1;
 
-  struct Stage {
-    std::vector<PartFigures> chunks;
-    std::vector<PipelineAction> passes;
+  struct PipelineRank {
+    std::span<const ChunkFigures> chunks;
+    std::vector<PipelineAction> actions;
+    Nanoseconds forward_transfer = 0, backward_transfer = 0;
     std::size_t done = 0;
     Nanoseconds clock = 0;
   };
 
-  bool run_next_pass(Count index) {
-    Stage& stage = stages_[index];
-    if (stage.done == stage.passes.size()) return false;
-    const PipelineAction& pass = stage.passes[stage.done];
-    const bool forward = pass.direction() == Direction::forward;
-    const Count run = pass.chunk * job_.pp + index;
-    const Count hop = forward ? run : 2 * runs_ - 1 - run;  // on the micro-batch's way there and back
-    const Count place = 2 * runs_ * pass.micro_batch + hop;
-    const Nanoseconds ready = hop == 0 ? 0 : ends_[place - 1];
-    if (ready == kNotYet) return false;
-    const PartFigures& chunk = stage.chunks[pass.chunk];
-    ends_[place] = stage.clock = std::max(stage.clock, ready) + (forward ? chunk.forward : chunk.backward);
-    ++stage.done;
+  Nanoseconds& sent(RankChunk place, const PipelineAction& pass) {
+    const Count chunk = place.rank * layout_.chunks() + place.chunk;
+    return sent_[2 * (chunk * job_.grad_accum + pass.micro_batch) + (pass.kind == ActionKind::forward ? 0 : 1)];
+  }
+
+  /// When it can begin, or kNotYet while that is not known.
+  Nanoseconds start_of(Count rank, const PipelineAction& pass) {
+    const PipelineRank& own = ranks_[rank];
+    const bool forward = pass.kind == ActionKind::forward;
+    const RankChunk place{rank, pass.chunk};
+    const std::optional<RankChunk> source = forward ? layout_.previous(place) : layout_.next(place);
+    if (!source || source->rank == rank || pass.kind == ActionKind::backward_weight) return own.clock;
+    const Nanoseconds ready = sent(*source, pass);
+    if (ready == kNotYet) return kNotYet;
+    const Nanoseconds transfer = forward ? own.forward_transfer : own.backward_transfer;
+    return ahead_ ? std::max(own.clock, ready + transfer) : std::max(own.clock, ready) + transfer;
+  }
+
+  bool run_next(Count rank) {
+    PipelineRank& own = ranks_[rank];
+    if (own.done == own.actions.size()) return false;
+    const PipelineAction& pass = own.actions[own.done];
+    const Nanoseconds start = start_of(rank, pass);
+    if (start == kNotYet) return false;
+    if (pass.paired && job_.a2a_overlap) return run_pair(rank, start);
+    const ChunkFigures& chunk = own.chunks[pass.chunk];
+    ++own.done;
+    if (pass.kind == ActionKind::backward_weight) {
+      own.clock += chunk.backward.weights;
+      return true;
+    }
+    const PassTime& time = pass.kind == ActionKind::forward ? chunk.forward : chunk.backward;
+    const bool whole = pass.kind == ActionKind::backward;
+    own.clock = start + (whole ? with_weights(job_, time) : without_weights(time));
+    sent({rank, pass.chunk}, pass) = whole && !job_.a2a_overlap ? own.clock : start + without_weights(time);
+    return true;
+  }
+
+  /// The backward pass begins, and both send once all but its last weight gradients are done.
+  bool run_pair(Count rank, Nanoseconds forward_start) {
+    PipelineRank& own = ranks_[rank];
+    const PipelineAction &first = own.actions[own.done], &second = own.actions[own.done + 1];
+    const Nanoseconds start = start_of(rank, second);
+    if (start == kNotYet) return false;
+    const PassTime& forward = own.chunks[first.chunk].forward;
+    const ChunkFigures& chunk = own.chunks[second.chunk];
+    PassTime until_send = chunk.backward;
+    until_send.weights -= chunk.last_weights;
+    const Nanoseconds sends = std::max({start + both_passes(job_, forward, until_send),
+                                        start + without_weights(until_send), forward_start + without_weights(forward)});
+    sent({rank, first.chunk}, first) = sent({rank, second.chunk}, second) = sends;
+    own.clock = std::max(sends, start + both_passes(job_, forward, chunk.backward));
+    own.done += 2;
     return true;
   }
 
   const Scenario& job_;
-  Count runs_;  // of layers
-  std::vector<Nanoseconds> ends_;
-  std::vector<Stage> stages_;
-};
-
-/// Under DPO a stage sends before its reference model has run, so the next need not wait for its whole pass.
-bool stages_wait(const Scenario& job) { return job.pp == 1 || job.objective == Objective::lm; }
-
-/// The least that the job's data-parallel policy keeps and does for a part of the model.
-class PolicyFloor {
- public:
-  explicit PolicyFloor(const Scenario& job)
-      : job_(job),
-        costs_(*job.machine, job.gpus, job.runtime),
-        policy_(sharding_policy(job)),
-        types_(precision_policy(job)),
-        offloaded_(job.offload_optimizer != Offload::none) {
-    const Placement placement(job, 0);
-    groups_ = {placement.group(GroupRole::shard), placement.group(GroupRole::expert_data)};
-  }
-
-  [[nodiscard]] Bytes device_bytes(const PartFigures& part) const {
-    return sum(part, [&](const HeldWeights& held, const Group& group) {
-      return weight_bytes(held, group) + gradient_bytes(held, group) + (offloaded_ ? 0 : state_bytes(held, group));
-    });
-  }
-
-  [[nodiscard]] Bytes node_bytes(const PartFigures& part) const {
-    if (job_.offload_optimizer != Offload::cpu || !wholly_offloaded()) return 0;
-    return owned_state(part) * std::min(costs_.ranks_on_node(), job_.gpus / job_.pp);
-  }
-
-  /// The optimizer reads and writes all its state.
-  [[nodiscard]] Nanoseconds update_time(const PartFigures& part) const {
-    const std::array state{Operand{0, DType::uint8, Access::update, 0, {owned_state(part)}}};
-    const Processor processor = offloaded_ && wholly_offloaded() ? Processor::host : Processor::device;
-    return costs_.kernel(kernel::OptimizerUpdate{}, state, {}, processor).work;
-  }
-
-  /// What the first stage's data-parallel traffic adds to the passes, at the two ends of a step.
-  [[nodiscard]] Nanoseconds exposed_traffic(const StageFigures& stage) const {
-    const bool buffered = policy_.permanent_gradients;
-    if (buffered && !job_.overlap_comm) return reduce_time(stage.all_chunks) + gather_time(stage.all_chunks);
-    const PartFigures& chunk = stage.first_chunk;
-    return std::max<Nanoseconds>(0, reduce_time(chunk) - chunk.backward) +
-           std::max<Nanoseconds>(0, gather_time(chunk) - (buffered ? chunk.forward : 0));
-  }
-
-  /// ZeRO-2 and ZeRO-3 reduce in every micro-batch, one bucket after another.
-  [[nodiscard]] Nanoseconds all_reductions(const PartFigures& part) const {
-    return policy_.reduces_every_micro_batch ? job_.grad_accum * reduce_time(part) : 0;
-  }
-
- private:
-  template <class Figure>
-  [[nodiscard]] Count sum(const PartFigures& part, const Figure& figure) const {
-    return figure(part.weights[0], groups_[0]) + figure(part.weights[1], groups_[1]);
-  }
-
-  [[nodiscard]] bool wholly_offloaded() const { return job_.deepspeed.offload_optimizer.ratio >= 1; }
-
-  [[nodiscard]] Bytes owned_state(const PartFigures& part) const {
-    return sum(part, [&](const HeldWeights& held, const Group& group) { return state_bytes(held, group); });
-  }
-
-  /// FSDP's trained shards are its master weights, and count as state.
-  [[nodiscard]] Bytes weight_bytes(const HeldWeights& held, const Group& group) const {
-    if (job_.offload_param != Offload::none) return 0;
-    if (policy_.shard_is_master) return held.frozen_bytes / group.size;
-    if (!policy_.shards_weights) return held.trained_bytes + held.frozen_bytes;
-    return (held.trained_bytes + (job_.deepspeed.quantized_nontrainable_weights ? 0 : held.frozen_bytes)) / group.size;
-  }
-
-  /// Those that are there while a forward pass runs.
-  [[nodiscard]] Bytes gradient_bytes(const HeldWeights& held, const Group& group) const {
-    if (policy_.permanent_gradients) return held.trained * size_of(job_.grad_dtype);
-    if (offloaded_ || job_.pp > 1) return 0;
-    if (job_.grad_accum == 1 && policy_.kind != PolicyKind::zero3) return 0;
-    return held.trained_bytes / (policy_.shards_gradients ? group.size : 1);
-  }
-
-  [[nodiscard]] Bytes state_bytes(const HeldWeights& held, const Group& group) const {
-    const bool has_masters = types_.master == DType::fp32 && held.trained_bytes == 2 * held.trained;
-    const Bytes masters = policy_.shard_is_master || has_masters ? held.trained * size_of(types_.master) : 0;
-    const Bytes state = masters + moment_bytes(spec_of(job_.optimizer), held.trained, types_.moments);
-    return state / (policy_.shards_state ? group.size : 1);
-  }
-
-  /// One message takes no longer than its parts do.
-  [[nodiscard]] Nanoseconds message_time(CollectiveKind kind, Bytes bytes, const Group& group) const {
-    return bytes == 0 || group.size == 1 ? 0 : costs_.collective(kind, bytes, group).work;
-  }
-
-  [[nodiscard]] Nanoseconds reduce_time(const PartFigures& part) const {
-    if (job_.deepspeed.quantized_gradients) return 0;
-    const Bytes width = policy_.permanent_gradients ? size_of(job_.grad_dtype) : 2;
-    return sum(part, [&](const HeldWeights& held, const Group& group) {
-      return std::min(message_time(CollectiveKind::all_reduce, held.trained * width, group),
-                      message_time(CollectiveKind::reduce_scatter, held.trained * width, group));
-    });
-  }
-
-  /// Of the new weights, where every rank keeps them whole.
-  [[nodiscard]] Nanoseconds gather_time(const PartFigures& part) const {
-    if (!policy_.gathers_after_step) return 0;
-    return sum(part, [&](const HeldWeights& held, const Group& group) {
-      return message_time(CollectiveKind::all_gather, held.trained_bytes, group);
-    });
-  }
-
-  const Scenario& job_;
-  CostModel costs_;
-  ShardingPolicy policy_;
-  PrecisionPolicy types_;
-  bool offloaded_;
-  std::array<Group, 2> groups_;  // that share dense weights, and experts
+  const PipelineLayout& layout_;
+  bool ahead_;
+  std::vector<Nanoseconds> sent_;
+  std::vector<PipelineRank> ranks_;
 };
 
 }  // namespace
 
-Bounds bounds_of(const Scenario& scenario, const PassFigures& figures) {
-  const PolicyFloor policy(scenario);
-  graph::RankLayout layout(scenario, Placement(scenario, 0));
-  Bounds bounds;
-  Nanoseconds outside = 0;  // before a stage's first pass and after its last
-  for (layout.pipeline_rank = 0; layout.pipeline_rank < scenario.pp; ++layout.pipeline_rank) {
-    const StageFigures stage = stage_figures(scenario, figures, layout);
-    const PartFigures& part = stage.all_chunks;
-    if (layout.pipeline_rank == 0) {
-      bounds.host = policy.node_bytes(part);
-      if (stages_wait(scenario)) outside = policy.exposed_traffic(stage) + policy.update_time(part);
+Bounds::Bounds(const Scenario& job, const PassFigures& figures, std::span<const ScenarioKey> keys)
+    : job_(job), layout_(job), policy_(job), peak_(job.pp == 1 ? figures.peak : 0) {
+  if (!unbounded_keys(job, keys).empty()) return;
+  ranks_.resize(layout_.ranks());
+  for (Count rank = 0; rank < layout_.ranks(); ++rank) {
+    for (Count chunk = 0; chunk < layout_.chunks(); ++chunk) {
+      ranks_[rank].whole.add(ranks_[rank].chunks.emplace_back(chunk_figures(job, figures, layout_.at({rank, chunk}))));
     }
-    bounds.device = std::max(bounds.device, policy.device_bytes(part) + stage.activations);
-    bounds.step_time = std::max({bounds.step_time, outside + scenario.grad_accum * (part.forward + part.backward),
-                                 scenario.grad_accum * part.host, policy.all_reductions(part)});
-    if (stages_wait(scenario)) outside += stage.first_chunk.forward + stage.first_chunk.backward;
   }
-  bounds.device += scenario.machine->device.context_bytes();
-  return bounds;
+  const Count other = layout_.other_embedding_rank(job.model->tied());
+  if (other != 0 && layout_.copies() == 1) ranks_[other].whole.add(figures.embedding);
+  for (Count rank = 0; rank < layout_.ranks(); ++rank) {
+    ranks_[rank].resident = job.machine->device.context_bytes() + policy_.device_bytes(ranks_[rank].whole) +
+                            policy_.communicator_bytes(ranks_[rank].whole) +
+                            communicator_bytes(job, figures, layout_, policy_.costs(), rank);
+  }
 }
 
-Nanoseconds scheduled_step_bound(const Scenario& scenario, const PassFigures& figures) {
-  if (!stages_wait(scenario)) return 0;
-  const PolicyFloor policy(scenario);
-  const StageFigures first = stage_figures(scenario, figures, {scenario, Placement(scenario, 0)});
-  return BarePipeline(scenario, figures).duration() + policy.exposed_traffic(first) +
-         policy.update_time(first.all_chunks);
+Bytes Bounds::device_bytes(Count rank) const {
+  if (ranks_.empty()) return 0;
+  const RankFigures& own = ranks_[rank];
+  const std::vector<PipelineAction> actions = compute_actions(job_, layout_, rank);
+  Bytes saved = 0, peak = peak_;
+  Bytes paired = 0;  // the other pass of an overlapped pair frees as the forward pass takes
+  for (const PipelineAction& action : actions) {
+    const ChunkFigures& chunk = own.chunks[action.chunk];
+    if (action.kind == ActionKind::forward) {
+      saved += chunk.saved;
+      paired = action.paired && job_.a2a_overlap ? chunk.saved : 0;
+      if (paired == 0) peak = std::max(peak, saved + chunk.head_peak);
+    } else if (action.kind != ActionKind::backward_weight) {
+      peak = std::max(peak, saved - std::exchange(paired, 0) + chunk.transient);
+      saved -= chunk.saved;
+    }
+  }
+  return own.resident + peak;
+}
+
+Bytes Bounds::resident_bytes() const {
+  return ranks_.empty() ? 0 : std::ranges::max_element(ranks_, {}, &RankFigures::resident)->resident;
+}
+
+Bytes Bounds::node_bytes() const { return ranks_.empty() ? 0 : policy_.node_bytes(ranks_.front().whole); }
+
+/// What the first rank does before its first pass and after its last. Only the passes of its first chunk can hide that
+/// chunk's traffic, unless weight gradients wait.
+Nanoseconds Bounds::outside_the_passes() const {
+  const RankFigures& first = ranks_.front();
+  const Nanoseconds update = policy_.update_time(first.whole);
+  const bool buffered = policy_.policy().permanent_gradients;
+  if (buffered && !job_.overlap_comm)
+    return update + policy_.reduce_time(first.whole) + policy_.gather_time(first.whole);
+  if (job_.pp > 1 && spec_of(job_.schedule).splits_backward) return update;
+  const PartFigures& chunk = first.chunks.front();
+  return update + std::max<Nanoseconds>(0, policy_.reduce_time(chunk) - with_weights(job_, chunk.backward)) +
+         std::max<Nanoseconds>(0, policy_.gather_time(chunk) - (buffered ? without_weights(chunk.forward) : 0));
+}
+
+Nanoseconds Bounds::step_time() const {
+  if (ranks_.empty()) return 0;
+  const Count passes = job_.grad_accum / layout_.copies();
+  // Under such a schedule each rank's last pass precedes that of the rank before it.
+  const bool nested = stages_wait(job_) && !moves_parts_of_passes(job_);
+  Nanoseconds least = 0, outside = nested ? outside_the_passes() : 0;
+  for (const RankFigures& rank : ranks_) {
+    const PartFigures& part = rank.whole;
+    least = std::max({least, outside + passes * both_passes(job_, part.forward, part.backward), passes * part.host});
+    if (policy_.policy().reduces_every_micro_batch) least = std::max(least, passes * policy_.reduce_time(part));
+    if (nested) outside += both_passes(job_, rank.chunks.front().forward, rank.chunks.front().backward);
+  }
+  return least;
+}
+
+Nanoseconds Bounds::scheduled_step_time() const {
+  if (ranks_.empty() || !stages_wait(job_)) return step_time();
+  BarePipeline pipeline(job_, layout_);
+  for (const RankFigures& rank : ranks_) pipeline.add_rank(rank.chunks, policy_.costs());
+  return std::max(step_time(), pipeline.duration() + outside_the_passes());
 }
 
 }  // namespace rankcast::search

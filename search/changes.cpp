@@ -75,6 +75,13 @@ Value merged(Value changes, const Value& more) {
   return changes;
 }
 
+std::string as_word(const Value& value, std::string_view separator) {
+  if (!value.is_list()) return shown(value);
+  std::string text;
+  for (const Value& item : value.items()) text += fmt::format("{}{}", text.empty() ? "" : separator, shown(item));
+  return text.empty() ? "none" : text;
+}
+
 std::string as_flags(const Value& changes) {
   std::string text;
   for (const auto& [key, value] : changes.members()) {
@@ -85,7 +92,7 @@ std::string as_flags(const Value& changes) {
     }
     std::string flag = key;
     std::ranges::replace_if(flag, [](char letter) { return letter == '_' || letter == '.'; }, '-');
-    text += fmt::format("--{} {}", flag, shown(value));
+    text += fmt::format("--{} {}", flag, as_word(value));
   }
   return text;
 }

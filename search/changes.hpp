@@ -21,6 +21,9 @@ Value merged(Value changes, const Value& more);
 /// Whether `key` is a path in a DeepSpeed config that a change can name.
 bool is_deepspeed_path(std::string_view key);
 
+/// As a flag takes it: a list is "a,b", or "none".
+std::string as_word(const Value& value, std::string_view separator = ",");
+
 /// "--zero-stage 3 --recompute full", with "PATH=VALUE" for what has no flag.
 std::string as_flags(const Value& changes);
 

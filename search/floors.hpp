@@ -1,7 +1,10 @@
 // The bounds of all candidates of a space, from as few traces as will serve.
 #pragma once
 
+#include <map>
 #include <memory>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "search/pass_figures.hpp"
@@ -12,10 +15,31 @@ namespace rankcast::search {
 struct Floor {
   Nanoseconds step_time = 0;
   double fullness = 0;
-  std::shared_ptr<const PassFigures> unscheduled;  // set where scheduled_step_bound() may raise `step_time`
+  bool rough = false;  // tighten() may raise both
 };
 
-/// By candidate. Those that `watcher` left no time for are zero.
-std::vector<Floor> floors_of(const Space& space, double headroom, std::size_t threads, const Watcher& watcher);
+class Floors {
+ public:
+  /// All are zero at first.
+  Floors(const Space& space, std::size_t threads);
+
+  /// A candidate gets the time of its least recomputation, and the memory of its resident states alone. Those that
+  /// `watcher` leaves no time for stay zero.
+  void find_rough(const Watcher& watcher);
+  /// From each candidate's own trace and schedule. It stops at a rank that is fuller than `most_fullness`.
+  void tighten(std::span<const std::size_t> candidates, double most_fullness);
+
+  const Floor& operator[](std::size_t candidate) const { return floors_[candidate]; }
+
+ private:
+  /// By job; null where the runtime refuses to trace it.
+  std::vector<const PassFigures*> figures_of(std::span<const Scenario> jobs);
+  std::vector<Scenario> jobs_of(std::span<const std::size_t> candidates) const;
+
+  const Space& space_;
+  std::size_t threads_;
+  std::vector<Floor> floors_;
+  std::map<std::string, std::unique_ptr<const PassFigures>> traces_;  // by what a trace depends on
+};
 
 }  // namespace rankcast::search

@@ -4,7 +4,12 @@
 #include <utility>
 
 #include "machine/machine.hpp"
+#include "model/dispatchers.hpp"
+#include "model/pipeline_layout.hpp"
+#include "model/scenario_keys.hpp"
+#include "model/scenario_names.hpp"
 #include "search/changes.hpp"
+#include "search/recomputations.hpp"
 #include "search/sizes.hpp"
 
 namespace rankcast::search {
@@ -30,12 +35,16 @@ class MoveList {
            {{"attention", "sdpa"}});
     add_if(job_.runtime == Runtime::torch, {{"allocator", "expandable_segments"}});
     shrink_sizes();
-    add_if(job_.recompute != Recompute::full, {{"recompute", "full"}});
+    add_if(megatron() && job_.transformer_engine && job_.loss == LossKind::vocab_parallel, {{"loss", "fused_ce"}});
+    add_if(job_.precision == Precision::fp8 && megatron(), {{"fp8_params", true}, {"zero_stage", 1}});
+    drop_speed_ups();
+    recompute_more();
     shard_further();
     spread_model();
     offload_further();
     add_if(!megatron(), {{"loss", "fused_linear_ce"}}, kLiger);
     add_gpus();
+    add_if(megatron() && job_.zero_stage == 1, {{"moment_dtype", "bf16"}}, kOtherMathematics);
     add_if(job_.seq_len > 1, {{"seq_len", job_.seq_len / 2}}, kOtherMathematics);
     add_if(job_.lora_rank == 0, {{"lora_rank", 16}}, {Reach::mathematics, "trains adapters only"});
     add_if(job_.lora_rank > 0, {{"base_bits", 4}}, {Reach::mathematics, "quantises the frozen weights"});
@@ -64,11 +73,13 @@ class MoveList {
     add_if(!device.supports(DType::fp8) && job_.attention == AttentionKind::eager, {{"attention", "flash"}},
            {Reach::library, "needs FlashAttention 2"});
     add_if(job_.precision == Precision::bf16 && device.supports(DType::fp8), {{"precision", "fp8"}}, kOtherMathematics);
+    add_if(megatron() && job_.zero_stage == 1 && job_.gpus / job_.pp < 2 * job_.ep * job_.expert_tp,
+           {{"moment_dtype", "bf16"}}, kOtherMathematics);  // which counts where no other rank shares an expert's state
     add_if(job_.precision == Precision::fp32, {{"precision", "bf16"}}, kOtherMathematics);
     add_if(job_.grad_accum < 4 * job_.pp,
            {{"grad_accum", 4 * job_.grad_accum}, {"global_batch", 4 * job_.global_batch()}}, kOtherMathematics);
-    add_if(job_.routing_skew > 1 && !job_.moe.capacity_factor, {{"moe.capacity_factor", 1.0}},
-           {Reach::mathematics, "drops tokens"});
+    add_if((job_.routing_skew > 1 || job_.routing != Scenario().routing) && !job_.moe.capacity_factor,
+           {{"moe.capacity_factor", 1.0}}, {Reach::mathematics, "drops tokens"});
     return std::move(moves_);
   }
 
@@ -90,6 +101,32 @@ class MoveList {
   void shrink_sizes() {
     Value small = small_sizes(job_);
     if (!small.members().empty()) moves_.push_back({.changes = std::move(small), .divisible = true});
+  }
+
+  /// Those that hold memory of their own.
+  void drop_speed_ups() {
+    add({{"cuda_graphs", Value::list()}});
+    if (job_.dispatcher != Dispatcher::hybridep) return;
+    add({{"dispatcher", why_not_usable(job_, Dispatcher::deepep).empty() ? "deepep" : "alltoall"}});
+  }
+
+  void recompute_more() {
+    if (job_.recompute == Recompute::full) return add({{"recompute_layers", 0}});
+    for (const EnumSet<RecomputedModule> modules : recomputed_module_sets(job_)) {
+      Scenario more = job_;
+      for (const auto& [module, name] : names_of(RecomputedModule{})) {
+        if (modules.contains(module)) more.recompute_modules.insert(module);
+      }
+      const bool repeats_router = modules.contains(RecomputedModule::moe);
+      if (repeats_router && (job_.a2a_overlap || job_.cuda_graphs.contains(GraphScope::moe_router))) continue;
+      add({{"recompute_modules", find_scenario_key("recompute_modules")->read(more)}});
+    }
+    add_if(job_.spec().axes.per_op_recompute && job_.pp * job_.ep > 1, {{"recompute", "per_op"}});
+    // Megatron has none of these beside whole layers that are recomputed.
+    add({{"recompute", "full"},
+         {"recompute_modules", Value::list()},
+         {"a2a_overlap", false},
+         {"cuda_graphs", Value::list()}});
   }
 
   void shrink_batch() {
@@ -114,7 +151,9 @@ class MoveList {
     if (job_.dp() % 2 != 0) return;
     const Count steps = 2 * job_.grad_accum;
     add_if(megatron() && job_.tp < job_.gpus_per_node, {{"tp", 2 * job_.tp}, {"grad_accum", steps}});
-    add_if(megatron(), {{"pp", 2 * job_.pp}, {"grad_accum", steps}});
+    add_if(megatron() && !is_stated(job_.pipeline_layout), {{"pp", 2 * job_.pp}, {"grad_accum", steps}});
+    add_if(megatron() && is_stated(job_.pipeline_layout),
+           {{"pp", 2 * job_.pp}, {"grad_accum", steps}, {"pipeline_layout", "even"}});
     // As in the search, Ulysses is not added to DeepSpeed's other groups.
     const bool splits = job_.objective == Objective::lm && (!deepspeed() || job_.tp * job_.pp * job_.ep == 1);
     add_if(splits && job_.seq_len / job_.cp >= 8192, {{"cp", 2 * job_.cp}, {"grad_accum", steps}});
@@ -122,7 +161,7 @@ class MoveList {
 
   void offload_further() {
     const bool on_device = job_.offload_optimizer == Offload::none;
-    add_if(deepspeed() && on_device, {{"offload_optimizer", "cpu"}});
+    add_if((deepspeed() || (megatron() && job_.zero_stage == 1)) && on_device, {{"offload_optimizer", "cpu"}});
     add_if(deepspeed() && !on_device && job_.zero_stage == 3 && job_.offload_param == Offload::none,
            {{"offload_param", "cpu"}});
     add_if(job_.spec().wraps_modules(), {{"offload_optimizer", "cpu"}, {"offload_param", "cpu"}});

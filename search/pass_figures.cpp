@@ -1,30 +1,42 @@
 #include "search/pass_figures.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "lowering/graph/model_graph.hpp"
+#include "lowering/launch_options.hpp"
 #include "machine/machine.hpp"
-#include "simulator/timing/script.hpp"
+#include "model/layers/sublayer.hpp"
+#include "model/layers/tower.hpp"
+#include "model/specs/schedule.hpp"
+#include "search/pass_play.hpp"
 
 namespace rankcast::search {
 namespace {
 
-Scenario on_one_stage(Scenario scenario) {
+Scenario on_one_stage(Scenario scenario, const LayerSample& sample) {
+  // This makes the tracer cut the passes at exchanges and weight gradients.
+  scenario.a2a_overlap = moves_parts_of_passes(scenario);
+  scenario.model = sample.model;
   scenario.gpus /= scenario.pp;
   scenario.pp = scenario.vpp = scenario.grad_accum = 1;
-
+  scenario.schedule = Schedule::one_f_one_b;
+  scenario.pipeline_layout = {};
+  scenario.recompute_layers = 0;
   return scenario;
 }
 
 class PassReader {
  public:
-  explicit PassReader(const Scenario& scenario)
+  PassReader(const Scenario& scenario, const LayerSample& sample)
       : scenario_(scenario),
-        layers_(scenario.model->blocks.size()),
+        model_(*scenario.model),
+        sample_(sample),
+        layers_(model_.blocks.size()),
         parts_(layers_ + 3),
         graph_([&] {
-          const Scenario traced = on_one_stage(scenario);
+          const Scenario traced = on_one_stage(scenario, sample);
           return trace_model(traced, Placement(traced, 0));
         }()),
         program_(graph_.tables),
@@ -35,20 +47,28 @@ class PassReader {
     program_.blocks.push_back({Section::forward, std::move(chunk.forward.ops)});
     program_.blocks.push_back({Section::backward, std::move(chunk.backward.ops)});
     program_.calls(Phase::steady_step) = {{0}, {1}};
-    assign_parts();
+    apply_launch_options(program_, scenario_);
+    figures_.extras.resize(layers_);
+    assign_modules();
+    assign_ops();
     add_weights();
-    add_times();
+    add_times(chunk);
     walk_memory(0, chunk.forward.hook_points);
     for (const LiveBuffer& buffer : live_) parts_[buffer.part].saved += buffer.bytes;
     walk_memory(1, chunk.backward.hook_points);
 
     figures_.before_layer.resize(1);
-    for (std::size_t part = 0; part < parts_.size(); ++part) {
-      figures_.whole.add(parts_[part]);
-      if (part < layers_) figures_.before_layer.push_back(figures_.whole);
+    for (std::size_t layer = 0; layer < layers_; ++layer) {
+      const PartFigures& part = parts_[sample_.stand_in[layer]];
+      figures_.before_layer.push_back(figures_.before_layer.back());
+      figures_.before_layer.back().add(part);
+      figures_.extras[layer] = figures_.extras[sample_.stand_in[layer]];
+      if (!is_traced(layer)) peak_on_top_ += part.saved;
     }
+    figures_.peak = std::max(figures_.peak, peak_on_top_);
     figures_.head = parts_[head()];
     figures_.embedding = parts_[embedding()];
+    figures_.rest = parts_[rest()];
     return std::move(figures_);
   }
 
@@ -63,54 +83,103 @@ class PassReader {
   [[nodiscard]] std::size_t embedding() const { return layers_ + 1; }
   [[nodiscard]] std::size_t rest() const { return layers_ + 2; }
 
-  void assign_parts() {
-    const std::vector<Module>& modules = *program_.modules;
-    std::vector<std::size_t> of_module(modules.size(), rest());
-    for (std::size_t layer = 0; layer < graph_.layers.size(); ++layer)
-      of_module[graph_.layers[layer]] = layer % layers_;
-    for (std::size_t module = 0; module < modules.size(); ++module) {
-      const ModuleId parent = modules[module].parent;
-      if (of_module[module] == rest() && parent != kNone) of_module[module] = of_module[parent];
+  [[nodiscard]] bool is_traced(std::size_t part) const {
+    return part >= layers_ || std::cmp_equal(sample_.stand_in[part], part);
+  }
+
+  /// A reference model's modules repeat the model's own.
+  [[nodiscard]] std::size_t part_of(ModuleId module) const {
+    return module == kNone ? rest() : part_of_module_[module % model_.modules.size()];
+  }
+
+  void assign_modules() {
+    part_of_module_.assign(model_.modules.size(), rest());
+    for (std::size_t layer = 0; layer < layers_; ++layer) part_of_module_[model_.blocks[layer].module] = layer;
+    for (const ModuleId module : output_modules(model_)) part_of_module_[module] = head();
+    for (const Predictor& predictor : model_.predictors) part_of_module_[predictor.module] = head();
+    for (std::size_t module = 0; module < model_.modules.size(); ++module) {
+      if (part_of_module_[module] == rest()) part_of_module_[module] = part_of(model_.modules[module].parent);
     }
+  }
+
+  /// The loss has no module, and is known by its place.
+  void assign_ops() {
     for (std::size_t block = 0; block < part_of_op_.size(); ++block) {
-      for (const Op& op : program_.blocks[block].ops) {
-        part_of_op_[block].push_back(op.module == kNone ? rest() : of_module[op.module]);
-      }
+      for (const Op& op : program_.blocks[block].ops) part_of_op_[block].push_back(part_of(op.module));
     }
     const auto mark_head = [&](auto first, const auto& end) {
-      for (; first != end && *first == rest(); ++first) *first = head();
+      for (; first != end && *first >= layers_; ++first) *first = head();
     };
     mark_head(part_of_op_[0].rbegin(), part_of_op_[0].rend());
     mark_head(part_of_op_[1].begin(), part_of_op_[1].end());
   }
 
-  [[nodiscard]] std::size_t part_of(const LocalParameter& parameter) const {
-    if (parameter.layer != kNone) return static_cast<std::size_t>(parameter.layer) % layers_;
-    if (parameter.source == scenario_.model->tokens.weight) return embedding();
-    return parameter.source == scenario_.model->head.weight ? head() : rest();
-  }
-
   void add_weights() {
-    for (const LocalParameter& parameter : graph_.parameters) {
-      HeldWeights& held = parts_[part_of(parameter)].weights[parameter.expert ? 1 : 0];
+    std::vector<bool> quantised(graph_.parameters.size());
+    for (const ParameterUse& use : graph_.weight_uses) {
+      if (program_.operands[use.operand].dtype == DType::fp8) quantised[use.parameter] = true;
+    }
+    for (std::size_t id = 0; id < graph_.parameters.size(); ++id) {
+      const LocalParameter& parameter = graph_.parameters[id];
+      const std::size_t part = parameter.source == model_.tokens.weight ? embedding() : part_of(parameter.module);
+      HeldWeights& held = parts_[part].weights[parameter.expert ? 1 : 0];
       (parameter.trainable ? held.trained_bytes : held.frozen_bytes) += parameter.elements * size_of(parameter.dtype);
+      if (quantised[id]) held.quantised += parameter.elements;
       if (parameter.trainable) held.trained += parameter.elements;
     }
   }
 
-  void add_times() {
+  void add_times(const Chunk& chunk) {
     const Machine& machine = *scenario_.machine;
     const CostModel costs(machine, scenario_.gpus, scenario_.runtime);
     const RuntimeProfile runtime =
         under_framework(runtime_profile(scenario_.runtime, machine.runtimes), scenario_.spec().host);
     const RecordedCounts no_record;
     const Script script = write_script(program_, {costs, runtime, {}}, no_record);
-    for (std::size_t block = 0; block < part_of_op_.size(); ++block) {
-      for (const Task& task : script.blocks[block]) {
-        PartFigures& part = parts_[part_of_op_[block][task.op - program_.blocks[block].ops.data()]];
-        part.host += task.host_time;
-        if (task.stream == Stream::compute) (block == 0 ? part.forward : part.backward) += task.duration;
-      }
+    add_communicators(costs);
+    add_pass_times(script, 0, chunk.forward.cuts, &PartFigures::forward, &LayerExtras::forward_lag);
+    add_pass_times(script, 1, chunk.backward.cuts, &PartFigures::backward, &LayerExtras::backward_lag);
+  }
+
+  void add_communicators(const CostModel& costs) {
+    figures_.communicator_bytes.resize(program_.groups.size());
+    const std::vector<Op>& ops = program_.blocks.front().ops;
+    for (std::size_t position = 0; position < ops.size(); ++position) {
+      const std::size_t part = part_of_op_[0][position];
+      if (ops[position].kind != OpKind::collective || part >= layers_) continue;
+      const Collective& call = program_.collectives[ops[position].subject];
+      if (call.transport != Transport::nccl) continue;
+      Bytes& bytes = figures_.communicator_bytes[call.group];
+      bytes = std::max(bytes,
+                       costs.communicator_bytes(program_.groups[call.group], call.kind == CollectiveKind::all_to_all));
+      std::vector<GroupId>& groups = figures_.extras[part].groups;
+      if (std::ranges::count(groups, call.group) == 0) groups.push_back(call.group);
+    }
+  }
+
+  void add_pass_times(const Script& script, std::size_t block, std::span<const Cut> cuts, PassTime PartFigures::* pass,
+                      Nanoseconds LayerExtras::* lag) {
+    std::vector<PlayedTask> own, exchange, weights;
+    Cut::Kind kind = Cut::Kind::compute;
+    for (const Task& task : script.blocks[block]) {
+      const auto position = task.op - program_.blocks[block].ops.data();
+      for (; !cuts.empty() && cuts.front().position <= position; cuts = cuts.subspan(1)) kind = cuts.front().kind;
+      const std::size_t part = part_of_op_[block][position];
+      parts_[part].host += task.host_time;
+      (kind == Cut::Kind::exchange ? exchange : kind == Cut::Kind::weights ? weights : own).push_back({&task, part});
+    }
+    const auto add = [&](Nanoseconds PassTime::* figure, std::span<const PlayedTask> tasks, HostLead lead) {
+      const std::vector<Nanoseconds> durations = play_tasks(tasks, parts_.size(), lead);
+      for (std::size_t part = 0; part < parts_.size(); ++part) (parts_[part].*pass).*figure = durations[part];
+    };
+    add(&PassTime::exchange, exchange, HostLead::endless);
+    add(&PassTime::weights, weights, HostLead::endless);
+    // While the host waits in one pass, the device may have the work of another.
+    if (moves_parts_of_passes(scenario_)) return add(&PassTime::own, own, HostLead::endless);
+    add(&PassTime::own, own, HostLead::until_wait);
+    const std::vector<Nanoseconds> in_a_row = play_tasks(own, parts_.size(), HostLead::carried_over);
+    for (std::size_t layer = 0; layer < layers_; ++layer) {
+      figures_.extras[layer].*lag = in_a_row[layer] - std::exchange((parts_[layer].*pass).own, in_a_row[layer]);
     }
   }
 
@@ -122,8 +191,17 @@ class PassReader {
         if (point->gradient) set_live(point->gradient.buffer, {});
       }
       const Op& op = ops[position];
-      if (op.kind == OpKind::allocate && program_.buffers[op.subject].tier == Tier::device) {
-        set_live(op.subject, {program_.expected(program_.buffers[op.subject].bytes), part_of_op_[block][position]});
+      const std::size_t part = part_of_op_[block][position];
+      head_done_ |= block == 1 && part < layers_;
+      below_top_ |= block == 1 && part + 1 < layers_;
+      if (op.kind == OpKind::allocate && program_.buffers[op.subject].tier == Tier::device && is_traced(part)) {
+        set_live(op.subject, {program_.expected(program_.buffers[op.subject].bytes), part});
+        if (block == 1 && part < layers_) {
+          Bytes& transient = figures_.extras[part].transient;
+          transient = std::max(transient, live_by_part_[part] - parts_[part].saved);
+        }
+        if ((part == head() && !head_done_) || (part + 1 == layers_ && !below_top_))
+          peak_on_top_ = std::max(peak_on_top_, live_bytes_);
       } else if (op.kind == OpKind::release) {
         set_live(op.subject, {});
       } else if (op.kind == OpKind::rename) {
@@ -135,36 +213,98 @@ class PassReader {
   void set_live(BufferId buffer, LiveBuffer now) {
     const LiveBuffer before = std::exchange(live_[buffer], now);
     live_bytes_ += now.bytes - before.bytes;
-    head_bytes_ += (now.part == head() ? now.bytes : 0) - (before.part == head() ? before.bytes : 0);
+    live_by_part_[before.part] -= before.bytes;
+    live_by_part_[now.part] += now.bytes;
     figures_.peak = std::max(figures_.peak, live_bytes_);
-    figures_.head_peak = std::max(figures_.head_peak, head_bytes_);
+    if (!head_done_) figures_.head_peak = std::max(figures_.head_peak, live_by_part_[head()]);
   }
 
   const Scenario& scenario_;
+  const Architecture& model_;
+  const LayerSample& sample_;
   std::size_t layers_;
   std::vector<PartFigures> parts_;
   ModelGraph graph_;
   Program& program_;
   std::vector<LiveBuffer> live_;
+  std::vector<std::size_t> part_of_module_;
   std::array<std::vector<std::size_t>, 2> part_of_op_;  // forward, backward
-  Bytes live_bytes_ = 0, head_bytes_ = 0;
+  std::vector<Bytes> live_by_part_ = std::vector<Bytes>(parts_.size());
+  Bytes live_bytes_ = 0;
+  Bytes peak_on_top_ = 0;                       // while all layers but the last have their tensors saved
+  bool head_done_ = false, below_top_ = false;  // how far the backward pass has come; weight gradients may lag
   PassFigures figures_;
 };
 
 }  // namespace
 
 void PartFigures::add(const PartFigures& other, Count times) {
-  forward += times * other.forward;
-  backward += times * other.backward;
+  for (const auto pass : {&PartFigures::forward, &PartFigures::backward}) {
+    for (const auto figure : {&PassTime::own, &PassTime::exchange, &PassTime::weights})
+      (this->*pass).*figure += times * (other.*pass).*figure;
+  }
   host += times * other.host;
   saved += times * other.saved;
   for (std::size_t kind = 0; kind < weights.size(); ++kind) {
     weights[kind].trained += times * other.weights[kind].trained;
+    weights[kind].quantised += times * other.weights[kind].quantised;
     weights[kind].trained_bytes += times * other.weights[kind].trained_bytes;
     weights[kind].frozen_bytes += times * other.weights[kind].frozen_bytes;
   }
 }
 
-PassFigures trace_pass_figures(const Scenario& scenario) { return PassReader(scenario).read(); }
+PartFigures PassFigures::layer(Count index) const {
+  PartFigures part = before_layer[index + 1];
+  part.add(before_layer[index], -1);
+  return part;
+}
+
+LayerSample all_layers(const Scenario& scenario) {
+  LayerSample sample{scenario.model, std::vector<Count>(scenario.model->blocks.size())};
+  std::iota(sample.stand_in.begin(), sample.stand_in.end(), 0);
+  return sample;
+}
+
+LayerSample sample_layers(const Scenario& scenario, const PassFigures& figures) {
+  LayerSample sample = all_layers(scenario);
+  // Loads that differ by layer may show only once the experts are spread.
+  if (scenario.routing != Scenario().routing) return sample;
+  auto model = std::make_shared<Architecture>(*scenario.model);
+  model->blocks.clear();
+  const auto layers = std::ssize(sample.stand_in);
+  for (Count layer = 0; layer < layers; ++layer) {
+    const auto is_equal = [&](Count other) { return figures.layer(other) == figures.layer(layer); };
+    if (layer >= 2 && layer + 1 < layers && is_equal(layer - 2) && is_equal(layer - 1) && is_equal(layer + 1)) {
+      sample.stand_in[layer] = sample.stand_in[layer - 1];
+    } else {
+      model->blocks.push_back(scenario.model->blocks[layer]);
+    }
+  }
+  sample.model = std::move(model);
+  return sample;
+}
+
+bool moves_parts_of_passes(const Scenario& job) {
+  return job.a2a_overlap || (job.pp > 1 && spec_of(job.schedule).splits_backward);
+}
+
+PassFigures trace_pass_figures(const Scenario& scenario, const LayerSample& sample) {
+  PassFigures figures = PassReader(scenario, sample).read();
+  if (scenario.recompute_layers == 0) return figures;
+  Scenario unchecked = scenario;
+  unchecked.recompute = Recompute::none;
+  PassFigures mixed = PassReader(unchecked, sample).read();
+  mixed.before_checkpointed_layer = std::move(figures.before_layer);
+  for (std::size_t layer = 0; layer < mixed.extras.size(); ++layer) {
+    LayerExtras& extras = mixed.extras[layer];
+    extras.forward_lag = std::max(extras.forward_lag, figures.extras[layer].forward_lag);
+    extras.backward_lag = std::max(extras.backward_lag, figures.extras[layer].backward_lag);
+    extras.transient = std::min(extras.transient, figures.extras[layer].transient);
+  }
+  mixed.head.saved = std::min(mixed.head.saved, figures.head.saved);
+  mixed.head_peak = std::min(mixed.head_peak, figures.head_peak);
+  mixed.peak = 0;
+  return mixed;
+}
 
 }  // namespace rankcast::search

@@ -1,6 +1,7 @@
 #include "search/search.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <set>
 #include <string>
@@ -10,10 +11,10 @@
 
 #include "base/parallel.hpp"
 #include "base/system_figures.hpp"
-#include "search/bounds.hpp"
 #include "search/changes.hpp"
 #include "search/floors.hpp"
 #include "search/hazards.hpp"
+#include "search/polish.hpp"
 #include "search/sizes.hpp"
 
 namespace rankcast::search {
@@ -22,8 +23,8 @@ namespace {
 constexpr double kSlowestShown = 1.5;       // times the best plan's step
 constexpr double kMostGainOfSizes = 0.15;   // over the usual ones, unless those make the allocator flush its cache
 constexpr double kLeastGainOfSize = 0.001;  // for which one is worth changing
-constexpr double kMostGainOfDetail = 0.02;  // of the full simulation over its sketch
 constexpr std::size_t kLayoutsTriedForMiss = 6;
+constexpr std::size_t kTightenedAtOnce = 64;
 
 Nanoseconds scaled(Nanoseconds time, double factor) {
   return static_cast<Nanoseconds>(factor * static_cast<double>(time));
@@ -35,6 +36,7 @@ struct Prospect {
   std::size_t candidate = 0;
   std::size_t sizes = kUsualSizes;  // among those of its layout
   bool sketched = false;
+  Switches switches = Switches::usual;
 
   auto operator<=>(const Prospect&) const = default;
 };
@@ -53,7 +55,7 @@ class Searcher {
         options_(options),
         counts_(counts),
         threads_(options.threads > 0 ? options.threads : static_cast<std::size_t>(usable_cores())),
-        floors_(candidates_.size()),
+        floors_(space, threads_),
         cut_off_(options.longest_step) {
     for (const JobLayout& layout : space.layouts()) sizes_.push_back(size_choices(space, layout.scenario));
   }
@@ -63,7 +65,12 @@ class Searcher {
     while (!queue_.empty()) follow_first_prospect();
     std::vector<Trial> plans;
     plans.reserve(leaders_.size());
-    for (Fit& leader : leaders_) plans.push_back(std::move(leader.trial));
+    for (Fit& leader : leaders_) {
+      const std::size_t layout = candidates_[leader.rank.candidate].layout;
+      const bool polishes = (plans.empty() || !space_.is_large()) && goes_on(1, "trying other switches");
+      plans.push_back(polishes ? polished(space_, layout, std::move(leader.trial), options_, counts_)
+                               : std::move(leader.trial));
+    }
     std::ranges::stable_sort(plans, {}, &Trial::pace);
     return plans;
   }
@@ -72,7 +79,8 @@ class Searcher {
   bool any_fits() {
     constexpr std::size_t kTakenAtOnce = 8;
     std::vector<std::size_t> order = those_with_room();
-    std::ranges::stable_sort(order, {}, [&](std::size_t index) { return floors_[index].fullness; });
+    std::ranges::stable_sort(order, {},
+                             [&](std::size_t index) { return std::pair(!is_leanest(index), floors_[index].fullness); });
     for (std::size_t place = 0; place < order.size() && leaders_.empty(); ++place) {
       queue_.insert({0, order[place]});
       if ((place + 1) % kTakenAtOnce != 0 && place + 1 < order.size()) continue;
@@ -85,15 +93,17 @@ class Searcher {
     find_floors();
     std::vector<std::size_t> leanest;
     for (std::size_t index = 0; index < candidates_.size(); ++index) {
-      if (index == 0 || candidates_[index].layout != candidates_[index - 1].layout) leanest.push_back(index);
+      if (is_leanest(index)) leanest.push_back(index);
     }
+    floors_.tighten(leanest, std::numeric_limits<double>::infinity());
     std::ranges::stable_sort(leanest, {}, [&](std::size_t index) { return floors_[index].fullness; });
     leanest.resize(std::min(leanest.size(), kLayoutsTriedForMiss));
     if (leanest.empty() || counts_.interrupted) return std::nullopt;
     std::vector<Prospect> prospects;
     for (const std::size_t index : leanest) {
-      prospects.push_back({.candidate = index});
-      if (sizes_of(index).size() > kSmallSizes) prospects.push_back({.candidate = index, .sizes = kSmallSizes});
+      prospects.push_back({.candidate = index, .switches = Switches::lean});
+      if (sizes_of(index).size() > kSmallSizes)
+        prospects.push_back({.candidate = index, .sizes = kSmallSizes, .switches = Switches::lean});
     }
     simulate_ahead(prospects);
     counts_.simulated += std::ssize(prospects);
@@ -112,16 +122,21 @@ class Searcher {
   }
 
   void find_floors() {
-    floors_ = floors_of(space_, options_.headroom, threads_,
-                        [this](double share, std::string_view text) { return goes_on(share, text); });
+    floors_.find_rough([this](double share, std::string_view text) { return goes_on(share, text); });
   }
+
+  [[nodiscard]] bool is_leanest(std::size_t index) const {
+    return index == 0 || candidates_[index].layout != candidates_[index - 1].layout;
+  }
+
+  [[nodiscard]] bool has_room(std::size_t index) const { return floors_[index].fullness <= 1 - options_.headroom; }
 
   std::vector<std::size_t> those_with_room() {
     counts_.considered += std::ssize(candidates_);
     if (!options_.exhaustive) find_floors();
     std::vector<std::size_t> indices;
     for (std::size_t index = 0; index < candidates_.size(); ++index) {
-      if (floors_[index].fullness <= 1 - options_.headroom) indices.push_back(index);
+      if (has_room(index)) indices.push_back(index);
     }
     return indices;
   }
@@ -131,7 +146,8 @@ class Searcher {
   }
 
   [[nodiscard]] Value changes_of(const Prospect& prospect) const {
-    return merged(space_.changes_of(candidates_[prospect.candidate]), sizes_of(prospect.candidate)[prospect.sizes]);
+    return merged(space_.changes_of(candidates_[prospect.candidate], prospect.switches),
+                  sizes_of(prospect.candidate)[prospect.sizes]);
   }
 
   [[nodiscard]] bool share_layout(const Prospect& one, const Prospect& other) const {
@@ -147,18 +163,29 @@ class Searcher {
            std::ranges::none_of(leaders_, outruns);
   }
 
-  /// The first prospects that may lead. Plays the schedules of those that it meets.
+  /// Gives the first rough prospects from `place` on their own bounds, and their new places in the queue.
+  void tighten_from(std::set<Prospect>::iterator place) {
+    std::vector<std::size_t> rough;
+    while (place != queue_.end() && rough.size() < kTightenedAtOnce && floors_[place->candidate].rough) {
+      if (may_lead(*place)) rough.push_back(place->candidate);
+      place = queue_.erase(place);
+    }
+    floors_.tighten(rough, 1 - options_.headroom);
+    for (const std::size_t index : rough) {
+      if (has_room(index)) queue_.insert({floors_[index].step_time, index});
+    }
+  }
+
+  /// The first prospects that may lead.
   std::vector<Prospect> next_prospects(std::size_t most) {
     std::vector<Prospect> prospects;
     for (auto place = queue_.begin(); place != queue_.end() && prospects.size() < most;) {
-      Prospect prospect = *place;
+      const Prospect prospect = *place;
       if (!may_lead(prospect)) {
         ahead_.erase(prospect);
         place = queue_.erase(place);
-      } else if (const auto figures = std::exchange(floors_[prospect.candidate].unscheduled, nullptr)) {
-        queue_.erase(place);
-        const Nanoseconds bound = scheduled_step_bound(space_.scenario_of(candidates_[prospect.candidate]), *figures);
-        queue_.insert({std::max(prospect.least_step, bound), prospect.candidate});
+      } else if (floors_[prospect.candidate].rough) {
+        tighten_from(place);
         place = queue_.lower_bound(prospect);
       } else {
         prospects.push_back(*place++);
@@ -172,7 +199,8 @@ class Searcher {
     std::vector<std::optional<Trial>> trials(prospects.size());
     for_each_index(prospects.size(), threads_, [&](std::size_t place) {
       const Prospect& prospect = prospects[place];
-      trials[place] = (prospect.sketched ? try_trial : try_sketch)(space_.inputs(), changes_of(prospect));
+      trials[place] = prospect.sketched ? try_trial(space_.inputs(), changes_of(prospect))
+                                        : try_sketch(space_.inputs(), changes_of(prospect), options_.headroom);
     });
     for (std::size_t place = 0; place < prospects.size(); ++place) ahead_[prospects[place]] = std::move(trials[place]);
   }
@@ -195,12 +223,18 @@ class Searcher {
     std::optional<Trial> trial = std::move(ahead_.extract(prospect).mapped());
     ++taken_;
     ++counts_.simulated;
+    if (trial && getenv("DBG"))
+      fmt::print(
+          stderr, "{:.3f} {:.3f} {:.3f} mem {:.3f} {:.3f} ops {} {}\n", to_seconds(prospect.least_step),
+          to_seconds(trial->prediction.step_time), double(trial->prediction.step_time) / double(prospect.least_step),
+          floors_[prospect.candidate].fullness, trial->fullness.worst(), counts_.simulated, as_flags(trial->changes));
     if (!trial || brings_doubt(space_.scenario_of(candidates_[prospect.candidate]), trial->scenario())) return;
     if (!prospect.sketched) queue_other_sizes(prospect, *trial);
-    if (trial->is_sketch && trial->nearly_keeps(options_.headroom)) {
-      const Nanoseconds least = scaled(trial->prediction.step_time, 1 - kMostGainOfDetail);
-      queue_.insert({flushes(*trial) ? prospect.least_step : least, prospect.candidate, prospect.sizes, true});
-    } else if (!trial->is_sketch && trial->keeps(options_.headroom)) {
+    if (!trial->may_keep(options_.headroom)) queue_lean_switches(prospect, *trial);
+    if (trial->is_sketch() && trial->may_keep(options_.headroom)) {
+      queue_.insert({trial->one_slice && flushes(*trial) ? prospect.least_step : trial->least_step(),
+                     prospect.candidate, prospect.sizes, true, prospect.switches});
+    } else if (!trial->is_sketch() && trial->keeps(options_.headroom)) {
       add_fit(prospect, std::move(*trial));
     }
   }
@@ -225,6 +259,12 @@ class Searcher {
       queue_.insert({least, prospect.candidate, sizes});
   }
 
+  void queue_lean_switches(const Prospect& prospect, const Trial& trial) {
+    const Prospect lean{std::max(prospect.least_step, flushes(trial) ? 0 : trial.least_step()), prospect.candidate,
+                        prospect.sizes, false, Switches::lean};
+    if (changes_of(lean) != trial.changes) queue_.insert(lean);
+  }
+
   void add_fit(const Prospect& prospect, Trial trial) {
     const std::size_t changed = sizes_of(prospect.candidate)[prospect.sizes].members().size();
     const double handicap = 1 + kLeastGainOfSize * static_cast<double>(changed);
@@ -246,7 +286,7 @@ class Searcher {
   const SearchOptions& options_;
   SearchCounts& counts_;
   std::size_t threads_;
-  std::vector<Floor> floors_;              // by candidate
+  Floors floors_;
   std::vector<std::vector<Value>> sizes_;  // by layout
   std::set<Prospect> queue_;
   std::map<Prospect, std::optional<Trial>> ahead_;  // results that wait for their turn; none where it is refused

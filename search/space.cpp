@@ -8,6 +8,8 @@
 
 #include "base/document.hpp"
 #include "machine/machine.hpp"
+#include "model/pipeline_layout.hpp"
+#include "model/scenario_keys.hpp"
 #include "model/scenario_names.hpp"
 #include "search/changes.hpp"
 #include "search/hazards.hpp"
@@ -49,15 +51,15 @@ std::vector<std::string_view> searched_keys() {
                                      "shard_group",
                                      "micro_batch",
                                      "grad_accum",
-                                     "recompute",
                                      "tp",
                                      "pp",
-                                     "vpp",
                                      "cp",
                                      "ep",
+                                     "expert_tp",
                                      "sequence_parallel",
                                      kHpz,
                                      kSwapBuffer};
+  for (const std::string_view key : keys_within_layout()) keys.push_back(key);
   for (const std::string_view key : size_keys()) keys.push_back(key);
   return keys;
 }
@@ -77,14 +79,20 @@ Space::Space(ScenarioInputs inputs, const Value& pinned, std::vector<std::string
       fixed_(merged(inputs_.given(), pinned)) {
   read_job();
   if (framework_->has_zero_config()) fix_written_sizes();
+  if (is_released("recompute")) released_.insert(released_.end(), {"recompute_modules", "recompute_layers"});
   for (const std::string& key : released_) {
     if (pinned.find(key) == nullptr) fixed_.erase(key);
+  }
+  for (const std::string_view key : keys_within_layout()) {
+    const Value plain = find_scenario_key(key)->read(Scenario());
+    if (is_free(key) && inputs_.given().find(key) != nullptr) released_values_[key] = plain.is_null() ? "even" : plain;
   }
   for (const Degrees& each : degrees()) {
     for (Value changes : shardings(each)) {
       for (const auto& [key, degree] : {std::pair{"tp", each.tp}, {"cp", each.cp}, {"pp", each.pp}, {"ep", each.ep}}) {
         if (degree > 1 || is_released(key)) choose(changes, key, degree);
       }
+      if (each.expert_tp != each.tp || is_released("expert_tp")) choose(changes, "expert_tp", each.expert_tp);
       const bool may_split = framework_->axes.sequence_parallel && each.tp > 1 && is_free("sequence_parallel");
       if (may_split && add_layout(each, merged(changes, Value::object({{"sequence_parallel", true}})))) continue;
       if (add_layout(each, changes) && skips_reductions(layouts_.back().scenario) && is_free("no_sync"))
@@ -164,21 +172,44 @@ std::vector<Space::Degrees> Space::degrees() const {
   const bool plain = !has_experts(model) && fixed_or("lora_rank", 0) == 0;
   const bool tensor = axes.tp && (plain || axes.tp_of_any_model);
   const bool context = axes.cp && fixed_.at("objective") != "dpo";  // transformers splits only one loss
-  const bool experts = axes.ep && (!framework_->has_zero_config() || deepspeed_spreads_experts(model));
   const Count most_cp = fixed_or("seq_len", Scenario().seq_len) / kLeastTokensOfContextRank;
+  const bool needs_pipeline =
+      is_stated(fixed_.at("pipeline_layout")) || (!is_free("schedule") && fixed_.at("schedule") != "1f1b");
 
   std::vector<Degrees> all;
   for (const Count tp : values_of("tp", divisors_of(gpus_per_node_, tensor ? gpus_ : 1))) {
     for (const Count cp : values_of("cp", powers_of_two(context ? std::min(most_cp, gpus_) : 1))) {
-      for (const Count pp : values_of("pp", divisors_of(gpus_, axes.pp ? std::ssize(model.blocks) : 1))) {
+      for (const Count pp : values_of("pp", divisors_of(gpus_, searches_pipelines() ? std::ssize(model.blocks) : 1))) {
         if (gpus_ % (tp * cp * pp) != 0 || global_batch_ % (gpus_ / (tp * cp * pp)) != 0) continue;
-        for (const Count ep : values_of("ep", divisors_of(expert_count(model), experts ? gpus_ : 1))) {
-          if (gpus_ / (tp * pp) % ep == 0 && launches({tp, cp, pp, ep})) all.push_back({tp, cp, pp, ep});
+        if (pp == 1 && needs_pipeline && searches_pipelines() && is_free("pp") && gpus_ > 1) continue;
+        for (const Degrees& each : with_experts({tp, cp, pp})) {
+          if (launches(each)) all.push_back(each);
         }
       }
     }
   }
   return all;
+}
+
+/// Experts fold over all ranks of a stage. They are cut as the dense layers are, or not at all.
+std::vector<Space::Degrees> Space::with_experts(Degrees dense) const {
+  const Architecture& model = *inputs_.model();
+  const SearchAxes& axes = framework_->axes;
+  const bool spreads =
+      axes.ep && !keeps_to_trainer() && (!framework_->has_zero_config() || deepspeed_spreads_experts(model));
+  std::vector<Count> cuts{dense.tp};
+  if (axes.expert_tp && dense.tp > 1 && has_experts(model)) cuts.push_back(1);
+  std::vector<Degrees> all;
+  for (const Count expert_tp : values_of("expert_tp", cuts)) {
+    for (const Count ep : values_of("ep", divisors_of(expert_count(model), spreads ? gpus_ : 1))) {
+      if (gpus_ / dense.pp % (ep * expert_tp) == 0) all.push_back({dense.tp, dense.cp, dense.pp, ep, expert_tp});
+    }
+  }
+  return all;
+}
+
+bool Space::keeps_to_trainer() const {
+  return framework_->axes.own_loop_for_pp_and_ep && !(is_free("trainer") && is_free("accelerate"));
 }
 
 bool Space::launches(const Degrees& degrees) const {
@@ -206,6 +237,10 @@ std::vector<Value> Space::shardings(const Degrees& degrees) const {
     }
     for (const Value& offload : offloads(stage)) {
       for (const Value& group : shard_groups(degrees, stage)) {
+        // A pipeline that the search chooses holds its stage's weights whole, and so gains little from these.
+        const bool elaborate = offload.at("offload_optimizer") == "cpu" ||
+                               (group.at("shard_group").is_number() && group.at("shard_group") != 0);
+        if (degrees.pp > 1 && is_free("pp") && framework_->wraps_modules() && elaborate) continue;
         Value sharding = merged(merged(changes, offload), group);
         if (std::ranges::count(all, sharding) == 0) all.push_back(std::move(sharding));
       }
@@ -262,27 +297,12 @@ std::vector<Count> Space::micro_batches(Count sequences) const {
   return sizes;
 }
 
-/// Chunks of equal length where the stages are equal; otherwise a few that are nearly so.
-std::vector<Count> Space::interleavings(Count pp) const {
-  constexpr Count kMostChunks = 16;
-  const Count layers = std::ssize(inputs_.model()->blocks);
-  if (!framework_->axes.pp || pp == 1) return values_of("vpp", {1});
-  return values_of("vpp", layers % pp == 0 ? divisors_of(layers / pp, kMostChunks)
-                                           : powers_of_two(std::min(layers / pp, kMostChunks)));
-}
-
-std::vector<Recompute> Space::recomputations(const Scenario& scenario) const {
-  if (!is_free("recompute")) return {scenario.recompute};
-  if (framework_->axes.selective_recompute) return {Recompute::full, Recompute::selective, Recompute::none};
-  return {Recompute::full, Recompute::none};
-}
-
 bool Space::add_layout(const Degrees& degrees, Value changes) {
   const Count sequences = global_batch_ / (gpus_ / (degrees.tp * degrees.cp * degrees.pp));
   const std::vector<Count> sizes = micro_batches(sequences);
   if (sizes.empty()) return false;
-  changes = merged(pinned_, changes);
-  if (is_released("vpp")) changes["vpp"] = 1;
+  changes = merged(merged(pinned_, released_values_), changes);
+  if (fixed_or("recompute_layers", 0) > 0) choose(changes, "recompute", "full");
   changes["micro_batch"] = sizes.front();
   changes["grad_accum"] = sequences / sizes.front();
   if (merged(fixed_, changes).at("offload_param") == "nvme") {  // a swap buffer must hold the largest shard
@@ -290,30 +310,19 @@ bool Space::add_layout(const Degrees& degrees, Value changes) {
     const Count shard = round_up(ceil_div(largest, gpus_ / degrees.tp), kMiB);
     if (shard > ParameterOffloadConfig().buffer_size) choose(changes, kSwapBuffer, shard);
   }
-  try {
-    layouts_.push_back({changes, resolve_changed(inputs_, changes).scenario});
-  } catch (const InputError& error) {
-    note_refusal(error);
-    return false;
-  }
-  add_candidates(sizes);
-  return true;
-}
-
-void Space::add_candidates(const std::vector<Count>& micro_batches) {
-  const Scenario& first = layouts_.back().scenario;
-  const std::vector<Count> chunks = interleavings(first.pp);
-  const bool second_way_to_accumulate = is_free("no_sync") && layouts_.back().changes.at("no_sync") == false;
-  for (const Recompute recompute : recomputations(first)) {
-    for (const Count micro_batch : micro_batches) {
-      const Count steps = first.grad_accum * first.micro_batch / micro_batch;
-      if (steps == 1 && second_way_to_accumulate) continue;
-      const bool in_rounds = steps % first.pp == 0;
-      for (const Count vpp : chunks) {
-        if (vpp == 1 || in_rounds) candidates_.push_back({layouts_.size() - 1, micro_batch, vpp, recompute});
-      }
+  // Given keys such as a2a_overlap may need an interleaved pipeline.
+  for (const Count vpp : interleavings(degrees.pp)) {
+    if (vpp > 1) choose(changes, "vpp", vpp);
+    try {
+      layouts_.push_back({changes, resolve_changed(inputs_, changes).scenario});
+    } catch (const InputError& error) {
+      note_refusal(error);
+      continue;
     }
+    add_candidates(sizes);
+    return true;
   }
+  return false;
 }
 
 /// A doubt that no candidate escapes follows from the user's own keys. Any further one would be the search's doing.
@@ -336,25 +345,6 @@ void Space::avoid_doubts() {
 
 void Space::note_refusal(const InputError& error) {
   if (!refusal_) refusal_ = error.details();
-}
-
-Value Space::changes_of(const Candidate& candidate) const {
-  const JobLayout& layout = layouts_[candidate.layout];
-  Value changes = layout.changes;
-  changes["micro_batch"] = candidate.micro_batch;
-  changes["grad_accum"] = global_batch_ / (layout.scenario.dp() * candidate.micro_batch);
-  choose(changes, "recompute", name_of(candidate.recompute));
-  if (candidate.vpp != layout.scenario.vpp) changes["vpp"] = candidate.vpp;
-  return changes;
-}
-
-Scenario Space::scenario_of(const Candidate& candidate) const {
-  Scenario scenario = layouts_[candidate.layout].scenario;
-  scenario.micro_batch = candidate.micro_batch;
-  scenario.grad_accum = global_batch_ / (scenario.dp() * candidate.micro_batch);
-  scenario.recompute = candidate.recompute;
-  scenario.vpp = candidate.vpp;
-  return scenario;
 }
 
 }  // namespace rankcast::search

@@ -2,14 +2,20 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "base/error.hpp"
 #include "model/resolve.hpp"
+#include "model/specs/schedule.hpp"
+#include "search/pass_figures.hpp"
+#include "search/recomputations.hpp"
+#include "search/switches.hpp"
 
 namespace rankcast::search {
 
@@ -17,14 +23,18 @@ namespace rankcast::search {
 /// really differ, so only the best of them is shown.
 struct JobLayout {
   Value changes;
-  Scenario scenario;  // of its first candidate
+  Scenario scenario;  // with its smallest micro-batch, and none of the other choices of a candidate
 };
 
 struct Candidate {
   std::size_t layout = 0;
   Count micro_batch = 1;
   Count vpp = 1;
-  Recompute recompute = Recompute::none;
+  Schedule schedule = Schedule::one_f_one_b;
+  bool a2a_overlap = false;
+  Recomputation recomputation;
+
+  bool operator==(const Candidate&) const = default;
 };
 
 class Space {
@@ -34,7 +44,8 @@ class Space {
 
   [[nodiscard]] const ScenarioInputs& inputs() const { return inputs_; }
   [[nodiscard]] const std::vector<JobLayout>& layouts() const { return layouts_; }
-  /// Those of a layout are adjacent, and the first of them needs the least memory.
+  /// Those of a layout are adjacent, and the first of them needs the least memory. So are those that differ only in
+  /// recomputation, with the least of it last.
   [[nodiscard]] const std::vector<Candidate>& candidates() const { return candidates_; }
   /// Why the first point of the grid that was refused is no candidate; there is one whenever the grid is empty.
   [[nodiscard]] const std::optional<InputError::Details>& refusal() const { return refusal_; }
@@ -45,13 +56,25 @@ class Space {
   [[nodiscard]] Space with(const Value& more) const;
 
   [[nodiscard]] bool is_free(std::string_view key) const { return fixed_.find(key) == nullptr; }
-  [[nodiscard]] Value changes_of(const Candidate& candidate) const;
+  /// Then less is done beside the search itself.
+  [[nodiscard]] bool is_large() const { return candidates_.size() > 20'000; }
+  [[nodiscard]] bool searches_pipelines() const { return framework_->axes.pp && !keeps_to_trainer(); }
+  [[nodiscard]] const LayerSample& layer_sample() const { return sample_; }
+
+  [[nodiscard]] Value changes_of(const Candidate& candidate, Switches switches = Switches::usual) const;
   /// What those changes resolve to, but much quicker.
-  [[nodiscard]] Scenario scenario_of(const Candidate& candidate) const;
+  [[nodiscard]] Scenario scenario_of(const Candidate& candidate, Switches switches = Switches::usual) const;
+  /// `job` differs from the layout's own in its batch and in keys_within_layout().
+  [[nodiscard]] Value changes_to(std::size_t layout, const Scenario& job) const;
 
  private:
   struct Degrees {
-    Count tp = 1, cp = 1, pp = 1, ep = 1;
+    Count tp = 1, cp = 1, pp = 1, ep = 1, expert_tp = 1;
+  };
+  struct Timetable {
+    Schedule schedule = Schedule::one_f_one_b;
+    Count vpp = 1;
+    bool a2a_overlap = false;
   };
 
   void read_job();
@@ -62,33 +85,46 @@ class Space {
   void choose(Value& changes, std::string_view key, Value value) const;
 
   [[nodiscard]] std::vector<Degrees> degrees() const;
+  [[nodiscard]] std::vector<Degrees> with_experts(Degrees dense) const;
+  [[nodiscard]] bool keeps_to_trainer() const;
   [[nodiscard]] bool launches(const Degrees& degrees) const;
   [[nodiscard]] std::vector<Value> shardings(const Degrees& degrees) const;
   [[nodiscard]] std::vector<Value> offloads(Count stage) const;
   [[nodiscard]] std::vector<Value> shard_groups(const Degrees& degrees, Count stage) const;
   [[nodiscard]] std::vector<Count> micro_batches(Count sequences) const;
-  [[nodiscard]] std::vector<Count> interleavings(Count pp) const;
-  [[nodiscard]] std::vector<Recompute> recomputations(const Scenario& scenario) const;
 
   bool add_layout(const Degrees& degrees, Value changes);
-  void add_candidates(const std::vector<Count>& micro_batches);
   void avoid_doubts();
   void note_refusal(const InputError& error);
+
+  // In candidates.cpp.
+  [[nodiscard]] std::vector<Count> interleavings(Count pp) const;
+  [[nodiscard]] std::vector<Timetable> timetables(const Scenario& job) const;
+  [[nodiscard]] std::vector<Recomputation> recomputations(const Scenario& job) const;
+  void trace_layers(Scenario job);
+  void balance(const Scenario& job);
+  void add_candidates(const std::vector<Count>& micro_batches);
 
   ScenarioInputs inputs_;
   std::vector<std::string> released_;
   Value pinned_;
   Value fixed_;
+  Value released_values_ = Value::object();  // the defaults of those given keys within a layout that are searched
   const FrameworkSpec* framework_ = nullptr;
   Count gpus_ = 1, gpus_per_node_ = 1, global_batch_ = 1;
   std::vector<JobLayout> layouts_;
   std::vector<Candidate> candidates_;
   std::optional<InputError::Details> refusal_;
   std::set<std::string_view> avoided_;
+  LayerSample sample_;
+  std::optional<PassFigures> weights_;  // of the first layout, by which stages are balanced
+  std::map<std::tuple<Count, Count, Arrangement>, Value> balanced_;  // by pp and vpp
 };
 
 /// The keys that a search chooses.
 std::vector<std::string_view> searched_keys();
+/// Those of them, beside the batch and the sizes, in which the plans of one layout differ.
+std::vector<std::string_view> keys_within_layout();
 
 /// Those up to `most`, in rising order.
 std::vector<Count> divisors_of(Count number, Count most);

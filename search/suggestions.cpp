@@ -12,6 +12,7 @@ namespace {
 
 constexpr double kLeastSpeedUp = 0.02;
 constexpr double kLeastSaving = 0.1;
+constexpr double kSlackOfPolish = 1.03;  // the search ranks plans before they are polished
 
 /// `move`, and what else turns `plan` into `other`.
 Value changes_between(const Trial& plan, const Trial& other, const Move& move) {
@@ -29,10 +30,20 @@ std::optional<Trial> planned_anew(const Space& space, const Move& move, const Tr
                                   SearchOptions options) {
   Value pinned = move.changes;
   pinned.erase("grad_accum");
+  if (space.is_large()) {
+    const Value settings = settings_of(plan.scenario());
+    for (const char* key : {"tp", "cp", "pp", "ep", "expert_tp", "zero_stage"}) {
+      if (!settings.at(key).is_null()) pinned[key] = settings.at(key);
+    }
+  }
   const auto tokens = static_cast<double>(moved.scenario().global_batch() * moved.scenario().seq_len);
   options.top = 1;
   options.exhaustive = false;
   options.longest_step = static_cast<Nanoseconds>(1e9 * (1 - kLeastSpeedUp) * plan.pace() * tokens);
+  if (moved.keeps(options.headroom)) {
+    const auto step = static_cast<Nanoseconds>(kSlackOfPolish * static_cast<double>(moved.prediction.step_time));
+    options.longest_step = std::min(options.longest_step, step);
+  }
   SearchCounts counts;
   std::vector<Trial> plans = best_plans(space.with(pinned), options, counts);
   if (plans.empty() || brings_doubt(plan.scenario(), plans.front().scenario())) return std::nullopt;

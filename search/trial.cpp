@@ -1,5 +1,7 @@
 #include "search/trial.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "lowering/lower.hpp"
 #include "model/specs/sharding.hpp"
@@ -9,22 +11,38 @@
 namespace rankcast::search {
 namespace {
 
-constexpr double kNearMiss = 0.03;  // of a store
+constexpr double kNearMiss = 0.03, kNearMissOfShortStep = 0.002;         // of a store
+constexpr double kMostGainOfDetail = 0.02, kMostGainOfLongStep = 0.003;  // of a full simulation over its sketch
+constexpr Count kLeastMicroBatchesToShorten = 32;
 
 bool slices_differ(const Scenario& job) { return sharding_policy(job).uneven_partitions && job.dp() * job.cp > 1; }
 
-Trial simulated_trial(const ScenarioInputs& inputs, const Value& changes, bool may_sketch) {
+Prediction prediction_of(const Trial& trial, Count micro_batches) {
+  Scenario job = trial.scenario();
+  job.grad_accum = micro_batches;
+  return simulate(trial.one_slice ? lower(job, RankDetail::heaviest) : lower(job), *job.machine);
+}
+
+/// A sketch if there is a `headroom`. Every schedule has reached its steady state after two rounds of micro-batches.
+Trial simulated_trial(const ScenarioInputs& inputs, const Value& changes, std::optional<double> headroom) {
   Trial trial{.changes = changes, .resolved = resolve_changed(inputs, changes)};
   const Scenario& job = trial.scenario();
-  trial.is_sketch = may_sketch && slices_differ(job);
-  trial.prediction = simulate(trial.is_sketch ? lower(job, RankDetail::heaviest) : lower(job), *job.machine);
+  const Count round = std::max<Count>(job.pp, 2);
+  trial.one_slice = headroom && slices_differ(job);
+  trial.short_step = headroom && job.grad_accum >= std::max(6 * round, kLeastMicroBatchesToShorten);
+  trial.prediction = prediction_of(trial, trial.short_step ? 2 * round : job.grad_accum);
   trial.fullness = fullness_of(*job.machine, trial.prediction);
+  if (trial.short_step && trial.may_keep(*headroom)) {
+    const Nanoseconds of_round = prediction_of(trial, 3 * round).step_time - trial.prediction.step_time;
+    trial.prediction.step_time += of_round * (job.grad_accum - 2 * round) / round;
+  }
   return trial;
 }
 
-std::optional<Trial> trial_unless_refused(const ScenarioInputs& inputs, const Value& changes, bool may_sketch) {
+std::optional<Trial> trial_unless_refused(const ScenarioInputs& inputs, const Value& changes,
+                                          std::optional<double> headroom) {
   try {
-    return simulated_trial(inputs, changes, may_sketch);
+    return simulated_trial(inputs, changes, headroom);
   } catch (const InputError&) {
     return std::nullopt;
   }
@@ -34,18 +52,30 @@ std::optional<Trial> trial_unless_refused(const ScenarioInputs& inputs, const Va
 
 bool Trial::nearly_keeps(double headroom) const { return fullness.worst() <= 1 - headroom + kNearMiss; }
 
+bool Trial::may_keep(double headroom) const {
+  if (!is_sketch()) return keeps(headroom);
+  return fullness.worst() <= 1 - headroom + (one_slice ? kNearMiss : kNearMissOfShortStep);
+}
+
+Nanoseconds Trial::least_step() const {
+  const double gain = one_slice ? kMostGainOfDetail : short_step ? kMostGainOfLongStep : 0;
+  return static_cast<Nanoseconds>((1 - gain) * static_cast<double>(prediction.step_time));
+}
+
 double Trial::pace() const {
   return to_seconds(prediction.step_time) / static_cast<double>(scenario().global_batch() * scenario().seq_len);
 }
 
-Trial run_trial(const ScenarioInputs& inputs, const Value& changes) { return simulated_trial(inputs, changes, false); }
-
-std::optional<Trial> try_trial(const ScenarioInputs& inputs, const Value& changes) {
-  return trial_unless_refused(inputs, changes, false);
+Trial run_trial(const ScenarioInputs& inputs, const Value& changes) {
+  return simulated_trial(inputs, changes, std::nullopt);
 }
 
-std::optional<Trial> try_sketch(const ScenarioInputs& inputs, const Value& changes) {
-  return trial_unless_refused(inputs, changes, true);
+std::optional<Trial> try_trial(const ScenarioInputs& inputs, const Value& changes) {
+  return trial_unless_refused(inputs, changes, std::nullopt);
+}
+
+std::optional<Trial> try_sketch(const ScenarioInputs& inputs, const Value& changes, double headroom) {
+  return trial_unless_refused(inputs, changes, headroom);
 }
 
 }  // namespace rankcast::search

@@ -14,15 +14,20 @@ struct Trial {
   ResolvedScenario resolved;
   Prediction prediction;
   Fullness fullness;
-  /// Under ZeRO-1 and ZeRO-2 each rank's slice differs, and a sketch lets the heaviest rank stand for all. It only
-  /// decides what is worth simulating. Every other trial has the figures that `simulate` gives.
-  bool is_sketch = false;
+  // A sketch only decides what is worth simulating. Every other trial has the figures that `simulate` gives.
+  bool one_slice = false;   // under ZeRO-1 and ZeRO-2 each rank's slice differs, and the heaviest has stood for all
+  bool short_step = false;  // two steps of few micro-batches have given the memory, and the time that each more adds
 
+  [[nodiscard]] bool is_sketch() const { return one_slice || short_step; }
   [[nodiscard]] const Scenario& scenario() const { return resolved.scenario; }
   /// It does not run out of memory, and leaves that share of every store free.
   [[nodiscard]] bool keeps(double headroom) const { return !prediction.failure && fullness.worst() <= 1 - headroom; }
-  /// It comes so near that other sizes, or the full simulation of a sketch, might keep the headroom.
+  /// It comes so near that other sizes might keep the headroom.
   [[nodiscard]] bool nearly_keeps(double headroom) const;
+  /// For a sketch, whether its full simulation might.
+  [[nodiscard]] bool may_keep(double headroom) const;
+  /// The least that the step of the full simulation will take.
+  [[nodiscard]] Nanoseconds least_step() const;
   /// The time for one token, which compares jobs whose batches differ.
   [[nodiscard]] double pace() const;
 };
@@ -31,7 +36,7 @@ struct Trial {
 Trial run_trial(const ScenarioInputs& inputs, const Value& changes);
 /// Nothing in that case.
 std::optional<Trial> try_trial(const ScenarioInputs& inputs, const Value& changes);
-/// The same, but a sketch where that is quicker.
-std::optional<Trial> try_sketch(const ScenarioInputs& inputs, const Value& changes);
+/// The same, but a sketch where that is quicker. If it cannot keep the headroom, its step may be far too short.
+std::optional<Trial> try_sketch(const ScenarioInputs& inputs, const Value& changes, double headroom);
 
 }  // namespace rankcast::search

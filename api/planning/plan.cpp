@@ -8,8 +8,10 @@
 #include <fmt/core.h>
 
 #include "api/planning/plan_options.hpp"
+#include "base/text.hpp"
 #include "machine/machine.hpp"
 #include "model/scenario_keys.hpp"
+#include "search/bounded_keys.hpp"
 #include "search/changes.hpp"
 
 namespace rankcast {
@@ -272,6 +274,13 @@ class Planner {
     }
     if (options_.frameworks.front().is_null() && given_.find("framework") == nullptr) {
       notes.emplace_back("one framework was searched; --framework deepspeed,fsdp2,megatron compares several");
+    }
+    const RankedPlan* lead = report_.lead();
+    if (const auto keys =
+            lead != nullptr ? search::unbounded_keys(lead->simulation.scenario()) : std::vector<std::string_view>();
+        !keys.empty()) {
+      notes.push_back(
+          fmt::format("the bounds do not account for {}, so the whole grid was simulated", listed(keys, "and")));
     }
     if (report_.nearest_miss && given_.find("nvme_path") == nullptr &&
         report_.nearest_miss->simulation.scenario().spec().has_zero_config()) {

@@ -23,6 +23,10 @@ std::string summary_of(const Scenario& scenario) {
                                    {"shard group", scenario.shard_group}}) {
     if (size > 1) text += fmt::format(", {} {}", name, size);
   }
+  if (has_experts(*scenario.model) && scenario.expert_tp != scenario.tp)
+    text += fmt::format(", etp {}", scenario.expert_tp);
+  if (scenario.schedule != Schedule::one_f_one_b) text += fmt::format(", {}", name_of(scenario.schedule));
+  if (scenario.a2a_overlap) text += ", a2a overlap";
   const std::string_view optimizer = name_of(scenario.offload_optimizer);
   if (scenario.offload_param != Offload::none) {
     text += fmt::format(", offload {}+{}", optimizer, name_of(scenario.offload_param));
@@ -30,8 +34,11 @@ std::string summary_of(const Scenario& scenario) {
     text += fmt::format(", offload {}", optimizer);
   }
   if (scenario.no_sync && scenario.grad_accum > 1) text += ", no_sync";
-  if (scenario.recompute != Recompute::none)
-    text += scenario.recompute == Recompute::full ? ", recompute" : ", selective";
+  if (scenario.recompute == Recompute::full) {
+    text += scenario.recompute_layers > 0 ? fmt::format(", recompute {}", scenario.recompute_layers) : ", recompute";
+  } else if (scenario.recompute != Recompute::none || !scenario.recompute_modules.empty()) {
+    text += scenario.recompute == Recompute::per_op ? ", per_op" : ", selective";
+  }
   return text;
 }
 
@@ -40,9 +47,11 @@ std::string limit_of(const Simulation& simulation) {
   const Scenario& scenario = simulation.scenario();
   const TimeSplit& time = simulation.worst_rank().time;
   // A repeated forward pass is about a quarter of the compute.
-  const std::array losses{std::pair{time.exposed_communication, "traffic"}, std::pair{time.exposed_offload, "offload"},
-                          std::pair{time.idle, scenario.pp > 1 ? "bubble" : "host"},
-                          std::pair{scenario.recompute == Recompute::full ? time.compute / 4 : 0, "recompute"}};
+  const std::array losses{
+      std::pair{time.exposed_communication, "traffic"}, std::pair{time.exposed_offload, "offload"},
+      std::pair{time.idle, scenario.pp > 1 ? "bubble" : "host"},
+      std::pair{scenario.recompute == Recompute::full && scenario.recompute_layers == 0 ? time.compute / 4 : 0,
+                "recompute"}};
   const auto [lost, name] = std::ranges::max(losses, {}, [](const auto& loss) { return loss.first; });
   return lost * kNoticedFrom > simulation.prediction.step_time ? name : "compute";
 }

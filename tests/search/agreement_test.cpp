@@ -13,6 +13,7 @@
 #include "search/hazards.hpp"
 #include "search/moves.hpp"
 #include "search/sizes.hpp"
+#include "search/switches.hpp"
 #include "simulator/simulate.hpp"
 #include "support/catch.hpp"
 
@@ -88,6 +89,28 @@ int check_every_headroom(const Space& space) {
   return static_cast<int>(headrooms.size()) - 3;
 }
 
+/// Every point of the grid with every combination of switches.
+std::optional<Nanoseconds> fastest_with_any_switches(const Space& space) {
+  std::optional<Nanoseconds> fastest;
+  for (const Candidate& candidate : space.candidates()) {
+    std::vector<Value> seen{space.changes_of(candidate)};
+    for (std::vector open{space.scenario_of(candidate)}; !open.empty();) {
+      const Scenario job = std::move(open.back());
+      open.pop_back();
+      const std::optional<Trial> trial = try_trial(space.inputs(), space.changes_to(candidate.layout, job));
+      if (trial && trial->keeps(kDefaultHeadroom))
+        fastest = std::min(fastest.value_or(trial->prediction.step_time), trial->prediction.step_time);
+      for (Scenario& other : with_other_switches(job, space)) {
+        Value changes = space.changes_to(candidate.layout, other);
+        if (std::ranges::count(seen, changes) > 0) continue;
+        seen.push_back(std::move(changes));
+        open.push_back(std::move(other));
+      }
+    }
+  }
+  return fastest;
+}
+
 /// The job, on GPUs that have `share` of the memory that it needs.
 ScenarioInputs overfull(Value keys, double share) {
   const Bytes needed = needed_device_bytes(run_trial(ScenarioInputs({.keys = keys}), Value::object()).prediction);
@@ -141,6 +164,37 @@ TEST_CASE("no headroom loses a plan that meets it, on random jobs") {
     answers += check_every_headroom({random_problem(seed), Value::object()});
   }
   CHECK(answers >= rounds(4));
+}
+
+TEST_CASE("the best plan is the best of every combination of switches") {
+  constexpr double kAllowedForPlainSwitches = 1.01;
+  for (int seed = 0; seed < rounds(1); ++seed) {
+    INFO("seed " << seed);
+    const Space space(megatron_problem(seed), Value::object({{"recompute", "none"}, {"pp", 1 + seed % 2}}));
+    const std::optional<Nanoseconds> fastest = fastest_with_any_switches(space);
+    SearchCounts counts;
+    const std::vector<Trial> found = best_plans(space, {}, counts);
+    REQUIRE(fastest);
+    REQUIRE_FALSE(found.empty());
+    CHECK(static_cast<double>(found.front().prediction.step_time) <=
+          kAllowedForPlainSwitches * static_cast<double>(*fastest));
+  }
+}
+
+TEST_CASE("a sketch of few micro-batches has the figures of the whole step") {
+  int sketched = 0;
+  for (int seed = 0; seed < rounds(12); ++seed) {
+    Value keys = merged(large_job_keys(seed), Value::object({{"grad_accum", 32}}));
+    INFO(to_json(keys));
+    const ScenarioInputs inputs({.keys = keys});
+    const Trial whole = run_trial(inputs, Value::object());
+    const Trial sketch = try_sketch(inputs, Value::object(), 1 - whole.fullness.worst()).value();
+    sketched += sketch.short_step ? 1 : 0;
+    CHECK(sketch.may_keep(1 - whole.fullness.worst()));
+    CHECK(sketch.least_step() <= whole.prediction.step_time);
+    CHECK(static_cast<double>(sketch.least_step()) > 0.97 * static_cast<double>(whole.prediction.step_time));
+  }
+  CHECK(sketched == rounds(12));
 }
 
 TEST_CASE("advice has simulate's figures, and the smallest change comes first") {

@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <cstdlib>
 #include <initializer_list>
+#include <random>
 #include <string>
 
+#include "search/changes.hpp"
 #include "search/space.hpp"
 #include "support/random_scenario.hpp"
 
@@ -43,6 +45,61 @@ inline ScenarioInputs random_problem(std::uint64_t seed) {
   keys["global_batch"] = seed % 2 == 0 ? 4 : 8;
   const Count parameters = parameter_count(*ScenarioInputs({.keys = keys}).model());
   keys["machine"]["device.memory_mib"] = 2048 + parameters * static_cast<Count>(6 + seed % 5 * 3) / kMiB;
+  return ScenarioInputs({.keys = keys});
+}
+
+/// A small DeepSeek-V3, with layers enough for some to stand for others.
+inline Value small_deepseek() {
+  return parse_json(
+      R"({"model_type": "deepseek_v3", "hidden_size": 2048, "intermediate_size": 6144, "vocab_size": 65536,
+      "num_hidden_layers": 7, "first_k_dense_replace": 1, "num_attention_heads": 16, "num_key_value_heads": 16,
+      "n_routed_experts": 16, "num_experts_per_tok": 4, "n_group": 4, "topk_group": 2, "moe_intermediate_size": 1024,
+      "q_lora_rank": 512, "kv_lora_rank": 256})");
+}
+
+/// Draws among the keys of large MoE jobs.
+inline Value large_job_keys(std::uint64_t seed) {
+  static const Value kChoices = parse_json(R"({
+      "machine": ["dgx-h100", "b200-sxm", {"gpu": "h100-sxm", "gpus_per_node": 4, "inter_node_gbps": 400, "nvlink_domain": 8}],
+      "gpus": [8, 16, 32], "seq_len": [512, 4096], "micro_batch": [1, 2], "grad_accum": [1, 4, 8], "tp": [null, 2],
+      "sequence_parallel": [true], "pp": [null, 2, 4], "vpp": [null, 2], "cp": [null, null, 2], "ep": [null, 2, 8, 16],
+      "expert_tp": [null, 1], "zero_stage": [null, 1], "overlap_comm": [null, true], "grad_dtype": [null, "bf16"],
+      "schedule": [null, null, null, "zero_bubble", "zbv", "dualpipe", "dualpipev"],
+      "pipeline_layout": [null, null, null, [5, 2], [0, 3, 4, 0], [1, 1, 1, 1, 1, 1, 1, 0]],
+      "dispatcher": [null, "allgather", "deepep", "hybridep"], "dispatch_dtype": [null, null, "fp8"],
+      "a2a_overlap": [null, true], "shared_expert_overlap": [null, null, true], "tp_overlap": [null, true],
+      "recompute": [null, null, "selective", "full", "per_op"], "recompute_layers": [null, 1],
+      "recompute_modules": [null, null, "mla_up_proj,layernorm,moe_act", "mlp,shared_experts", "moe"],
+      "cuda_graphs": [null, null, "attn,moe_router,moe_preprocess", "attn", "full_iteration"],
+      "mtp_layers": [null, 1], "routing": [null, null, "learned"], "precision": [null, "fp8"],
+      "fp8_recipe": [null, "current", "blockwise", "mxfp8"], "fp8_params": [null, true], "moment_dtype": [null, "bf16"],
+      "optimizer": [null, null, "muon"], "offload_optimizer": [null, null, null, "cpu"], "tf32": [null, true],
+      "moe.capacity_factor": [null, null, null, 1.25], "moe.pad_to_capacity": [null, false]})");
+  std::mt19937_64 random(seed);
+  Value keys = Value::object({{"model", small_deepseek()}, {"framework", seed % 4 == 3 ? "fsdp2" : "megatron"}});
+  // Each key stays only if the job still resolves, so that those with strict rules come up often enough.
+  for (const auto& [key, choices] : kChoices.members()) {
+    const Value& value = choices.items()[random() % choices.items().size()];
+    if (value.is_null()) continue;
+    try {
+      const Value more = merged(keys, Value::object({{key, value}}));
+      resolve_scenario({.keys = more});
+      keys = more;
+    } catch (const InputError&) {
+      continue;
+    }
+  }
+  return keys;
+}
+
+/// Megatron with experts, on GPUs that hold only some of its plans.
+inline ScenarioInputs megatron_problem(std::uint64_t seed) {
+  Value keys = parse_json(R"({"framework": "megatron", "gpus": 4, "global_batch": 4, "seq_len": 2048, "zero_stage": 1,
+      "micro_batch": 1, "machine": {"gpu": "h100-sxm"}})");
+  keys["model"] = small_deepseek();
+  keys["model"]["num_hidden_layers"] = 4 + seed % 3;
+  keys["mtp_layers"] = seed % 2;
+  keys["machine"]["device.memory_mib"] = 9216 + 2048 * (seed % 3);
   return ScenarioInputs({.keys = keys});
 }
 

@@ -2,30 +2,16 @@
 
 #include <cmath>
 
-#include "lowering/lower.hpp"
-#include "machine/machine.hpp"
 #include "problems.hpp"
-#include "search/bounds.hpp"
+#include "search/balance.hpp"
 #include "search/changes.hpp"
 #include "search/checkpoints.hpp"
 #include "search/hazards.hpp"
-#include "simulator/simulate.hpp"
 #include "support/catch.hpp"
 #include "support/random_scenario.hpp"
 
 namespace rankcast::search {
 namespace {
-
-void check_bounds(const Scenario& scenario) {
-  const PassFigures figures = trace_pass_figures(scenario);
-  const Bounds bounds = bounds_of(scenario, figures);
-  const Prediction prediction = simulate(lower(scenario), *scenario.machine);
-  CHECK(bounds.step_time > 0);
-  CHECK(bounds.step_time <= prediction.step_time);
-  CHECK(scheduled_step_bound(scenario, figures) <= prediction.step_time);
-  CHECK(bounds.device <= needed_device_bytes(prediction));
-  CHECK(bounds.host <= std::ranges::max(prediction.node.host));
-}
 
 std::string outcome_of(const std::vector<Trial>& plans) {
   std::string text;
@@ -38,37 +24,6 @@ Space space_of(const char* keys, const std::vector<std::string>& released = {}) 
 }
 
 }  // namespace
-
-TEST_CASE("no bound exceeds the simulated figure") {
-  testing::ScenarioDice dice(8);
-  for (int round = 0; round < rounds(200); ++round) {
-    const testing::RandomScenario drawn = dice.roll();
-    if (drawn.scenario.runtime == Runtime::native && drawn.keys.find("quantized") != std::string::npos) continue;
-    const Value wide = widened(drawn.keys);
-    INFO(drawn.keys);
-    check_bounds(drawn.scenario);
-    INFO(to_json(wide));
-    check_bounds(resolve_scenario({.keys = wide}).scenario);
-  }
-}
-
-TEST_CASE("bounds hold on the grids of real jobs, whose candidates are what their changes resolve to") {
-  const char* keys =
-      GENERATE(R"({"model": "llama-3.1-8b", "gpus": 16, "seq_len": 4096, "global_batch": 32})",
-               R"({"model": "llama-3.1-8b", "gpus": 32, "seq_len": 4096, "global_batch": 32, "framework": "fsdp2"})",
-               R"({"model": "llama-3.1-8b", "gpus": 48, "seq_len": 4096, "global_batch": 48, "framework": "megatron"})",
-               R"({"model": "qwen3-30b-a3b", "gpus": 32, "global_batch": 32, "framework": "megatron"})");
-  const Space space = space_of(keys);
-  const std::vector<Candidate>& candidates = space.candidates();
-  REQUIRE(candidates.size() > 50);
-  for (std::size_t index = 0; index < candidates.size(); index += candidates.size() / rounds(10) + 1) {
-    const Value changes = space.changes_of(candidates[index]);
-    INFO(keys << to_json(changes));
-    const Scenario scenario = resolve_changed(space.inputs(), changes).scenario;
-    CHECK(settings_of(scenario) == settings_of(space.scenario_of(candidates[index])));
-    check_bounds(scenario);
-  }
-}
 
 TEST_CASE("the search finds what simulating everything finds, on any number of threads") {
   Count pruned = 0, solved = 0;
@@ -86,6 +41,48 @@ TEST_CASE("the search finds what simulating everything finds, on any number of t
   }
   CHECK(pruned > 0);
   CHECK(solved >= rounds(5));
+}
+
+TEST_CASE("with experts under Megatron too, the search finds what simulating everything finds") {
+  for (int seed = 0; seed < rounds(2); ++seed) {
+    INFO("seed " << seed);
+    const Space space(megatron_problem(seed), Value::object());
+    SearchCounts counts, whole;
+    const std::vector<Trial> plans = best_plans(space, {.top = 3}, counts);
+    CHECK_FALSE(plans.empty());
+    CHECK(outcome_of(plans) == outcome_of(best_plans(space, {.top = 3, .exhaustive = true}, whole)));
+    CHECK(2 * counts.simulated < whole.simulated);
+  }
+}
+
+TEST_CASE("no candidate is refused, or has what its framework's release lacks") {
+  const char* framework = GENERATE("megatron", "fsdp2", "deepspeed");
+  const Value keys = Value::object(
+      {{"model", small_deepseek()}, {"framework", framework}, {"gpus", 16}, {"global_batch", 32}, {"micro_batch", 1}});
+  const Space space(ScenarioInputs({.keys = keys}), Value::object());
+  const std::vector<Candidate>& candidates = space.candidates();
+  for (std::size_t index = 0; index < candidates.size(); index += candidates.size() / 500 + 1) {
+    const Value changes = space.changes_of(candidates[index]);
+    INFO(framework << to_json(changes));
+    const ResolvedScenario job = resolve_changed(space.inputs(), changes);
+    for (const std::string& warning : job.warnings) CHECK_THAT(warning, !Catch::Contains("as if"));
+    CHECK(job.scenario.dispatch_dtype == DType::bf16);
+    CHECK_FALSE(job.scenario.moe.capacity_factor);
+  }
+}
+
+TEST_CASE("stages are balanced against the head and multi-token prediction") {
+  const auto layout_of = [](const char* keys) {
+    const Scenario job = resolve_scenario({.keys = parse_json(keys)}).scenario;
+    return balanced_layout(job, trace_pass_figures(job, all_layers(job)));
+  };
+  // A head of 128,256 rows is the work of four of these layers, and one of 32,000 rows less than one of Llama 2's.
+  CHECK(layout_of(R"({"model": "llama-3.2-1b", "framework": "megatron", "pp": 2})") == parse_json("[10, 6]"));
+  CHECK(layout_of(R"({"model": "llama-2-70b", "framework": "megatron", "pp": 8})").is_null());
+  const Value predicting = layout_of(R"({"model": "deepseek-v3", "framework": "megatron", "gpus": 1024, "pp": 16,
+      "ep": 64, "mtp_layers": 1, "seq_len": 4096})");
+  REQUIRE(predicting.is_list());
+  CHECK(predicting.items().back().as_integer() <= 2);
 }
 
 TEST_CASE("given keys and the global batch stay as they are, unless released") {

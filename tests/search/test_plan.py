@@ -167,6 +167,45 @@ def test_a_suggestion_is_planned_anew(rankcast):
     assert liger["changes"]["micro_batch"] == asked["scenario"]["micro_batch"]
 
 
+RECIPE = {"tp": 2, "pp": 2, "vpp": 2, "ep": 8, "expert_tp": 1, "micro_batch": 1, "zero_stage": 1, "overlap_comm": True}
+RECIPE |= {"dispatcher": "deepep", "tp_overlap": True, "recompute_modules": ["layernorm", "moe_act"]}
+
+
+@pytest.mark.parametrize(
+    ("preset", "keys", "recipe"),
+    [
+        ("deepseek-v3", {"mtp_layers": 1}, {"pipeline_layout": [2, 2, 2, 0], "dispatcher": "hybridep"}),
+        ("qwen3-235b-a22b", {}, {"a2a_overlap": True, "cuda_graphs": ["moe_router", "moe_preprocess"]}),
+    ],
+)
+def test_the_best_plan_is_no_slower_than_a_recipe(rankcast, preset, keys, recipe):
+    """Six layers of each model, under the settings of NVIDIA's recipes for it."""
+    model = json.loads((rankcast.folder / f"scenarios/models/{preset}.json").read_text()) | {"num_hidden_layers": 6}
+    job = {"model": model, "framework": "megatron", "gpus": 64, "global_batch": 128, "seq_len": 4096} | keys
+    job |= {"grad_dtype": "bf16", "moment_dtype": "bf16", "loss": "fused_ce"}
+    for name, document in (("job", job), ("recipe", job | RECIPE | recipe)):
+        (rankcast.folder / f"{name}.json").write_text(json.dumps(document))
+    best = rankcast.json("plan", "job.json", "--top", 1, "--headroom", 0)["plans"][0]
+    assert best["step_time_s"] <= rankcast.json("simulate", "recipe.json")["step_time_s"]
+
+
+def test_chosen_flags_give_the_plan(rankcast):
+    job = ("--model", "deepseek-v2-lite", "--framework", "megatron", "--gpus", 8, "--global-batch", 16, "--pp", 2)
+    text = rankcast("plan", *job, "--top", 1, "--save", "out").stdout
+    flags = shlex.split(re.search(r"^Chosen(.*?)^Searched", text, re.DOTALL | re.MULTILINE)[1])
+    assert figures(rankcast.json("simulate", *job, *flags)) == figures(rankcast.json("simulate", "out/scenario.json"))
+
+
+def test_advice_knows_megatrons_modules(rankcast):
+    job = ("simulate", "--model", "deepseek-v2-lite", "--framework", "megatron", "--ep", 8, "--zero-stage", 1)
+    job += ("--seq-len", "8k", "--loss", "fused_ce")
+    needed = rankcast.json(*job, "--no-advice", status=(0, 3))["needed_device_bytes"]
+    machine = {"gpu": "h100-sxm", "gpus_per_node": 8, "device.memory_mib": 0.98 * needed / 2**20}
+    remedies = rankcast.json(*job, "--machine", machine, status=3)["advice"]["remedies"]
+    places = [remedy["where"].get("recompute_modules", "") for remedy in remedies]
+    assert any("--recompute-granularity selective --recompute-modules" in place for place in places)
+
+
 def test_plan_and_simulate_print_one_figure(rankcast):
     def headline_figures(done):
         return re.search(r"([\d.]+) of ([\d.]+) GiB", done.stdout).groups()

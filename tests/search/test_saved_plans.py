@@ -173,11 +173,40 @@ def test_the_launch_script_keeps_words_whole(rankcast):
 
 def test_uneven_stages_get_a_layout(rankcast):
     flags = ("--framework", "megatron", "--pp", 8, "--vpp", 1, "--tp", 1, "--attention", "flash")
+    flags += ("--pipeline-layout", "even")
     saved(rankcast, "--model", "qwen3-8b", "--gpus", 8, "--global-batch", 8, *flags)
     words, _ = launch(rankcast.folder / "out", "pretrain_gpt.py")
     assert after(words, "--pipeline-model-parallel-layout") == "Etttt|tttt|ttttt|ttttt|ttttt|ttttt|tttt|ttttL"
     assert "--no-create-attention-mask-in-dataloader" in words
     assert "--attention-backend" not in words
+
+
+def test_a_large_moe_job_gets_megatrons_flags(rankcast):
+    job = {"model": "deepseek-v3", "framework": "megatron", "gpus": 2048, "global_batch": 1024, "micro_batch": 1}
+    job |= {"tp": 2, "cp": 1, "pp": 8, "ep": 64, "expert_tp": 1, "zero_stage": 1, "mtp_layers": 1}
+    job |= {"pipeline_layout": "Et*4|(tttt|)*14tmL", "dispatcher": "deepep", "a2a_overlap": True, "tp_overlap": True}
+    job |= {"recompute": "selective", "recompute_modules": ["mla_up_proj"], "cuda_graphs": ["attn", "moe_router"]}
+    job |= {"precision": "fp8", "fp8_recipe": "current", "fp8_params": True, "moment_dtype": "bf16"}
+    job |= {"dispatch_dtype": "fp8", "allocator": "expandable_segments", "seq_len": 512}
+    (rankcast.folder / "job.json").write_text(json.dumps(job))
+    script = saved(rankcast, "job.json")["launch.sh"]
+    words, environment = launch(rankcast.folder / "out", "pretrain_gpt.py")
+    for flags in (
+        "--pipeline-model-parallel-layout Etttt|" + 14 * "tttt|" + "tmL",
+        "--expert-model-parallel-size 64 --expert-tensor-parallel-size 1",
+        "--moe-token-dispatcher-type flex --moe-flex-dispatcher-backend deepep",
+        "--overlap-moe-expert-parallel-comm --delay-wgrad-compute",
+        "--sequence-parallel --tp-comm-overlap",
+        "--mtp-num-layers 1",
+        "--recompute-granularity selective --recompute-modules core_attn mla_up_proj --",
+        "--cuda-graph-modules attn moe_router --",
+        "--fp8-recipe tensorwise --fp8-param-gather",
+        "--use-precision-aware-optimizer --exp-avg-dtype bf16 --exp-avg-sq-dtype bf16",
+    ):
+        assert flags in " ".join(words)
+    assert "--num-layers-per-virtual-pipeline-stage" not in words
+    assert (environment["CUDA_DEVICE_MAX_CONNECTIONS"], environment["NCCL_GRAPH_REGISTER"]) == ("32", "0")
+    assert "#   - send tokens to their experts in fp8" in script
 
 
 @pytest.mark.parametrize("no_sync", [False, True])
@@ -253,6 +282,9 @@ FIXED = {"gpus": 4, "seq_len": 128, "micro_batch": 1, "grad_accum": 2, "recomput
 FIXED |= {"tp": 1, "pp": 1, "cp": 1, "ep": 1, "vpp": 1, "offload_optimizer": "none", "offload_param": "none"}
 OFFLOAD = {"offload_optimizer": "cpu", "offload_param": "cpu"}
 EXPERTS = {"moe.num_experts": 4, "zero_stage": 1, "lora_rank": 0, "model": "tiny-llama"}
+LAYERS = {"model": {"model_type": "llama", "num_hidden_layers": 4, "hidden_size": 256}, "pp": 2, "grad_accum": 4}
+SHARED = {"model": {"model_type": "qwen2_moe", "num_hidden_layers": 2, "hidden_size": 256, "num_experts": 4}, "ep": 2}
+FP8 = {"precision": "fp8", "lora_rank": 0}
 CHANGES = {  # key: (its values, the keys that it needs)
     "gpus": ([2], {}),
     "runtime": (["native"], {"lora_rank": 0}),
@@ -271,7 +303,24 @@ CHANGES = {  # key: (its values, the keys that it needs)
     "no_sync": ([True], {}),
     "tp": ([2], {}),
     "pp": ([2], {}),
-    "vpp": ([2], {"pp": 2, "model": {"model_type": "llama", "num_hidden_layers": 4, "hidden_size": 256}}),
+    "vpp": ([2], LAYERS),
+    "schedule": (["zero_bubble"], LAYERS | {"schedule": "1f1b"}),
+    "pipeline_layout": ([[1, 3]], LAYERS | {"pipeline_layout": "even"}),
+    "expert_tp": ([1], {"tp": 2, "expert_tp": 2}),
+    "tp_overlap": ([True], {"tp": 2, "sequence_parallel": True, "tp_overlap": False}),
+    "dispatcher": (["allgather", "deepep", "hybridep"], {"ep": 2, "dispatcher": "alltoall"}),
+    "dispatch_dtype": (["fp8"], {"ep": 2, "dispatcher": "deepep"}),
+    "a2a_overlap": ([True], {"ep": 2, "a2a_overlap": False}),
+    "shared_expert_overlap": ([True], SHARED | {"shared_expert_overlap": False}),
+    "cuda_graphs": ([["attn"]], {"cuda_graphs": []}),
+    "recompute_modules": ([["layernorm"], ["moe"]], {}),
+    "recompute_layers": ([1], {"recompute": "full"}),
+    "mtp_layers": ([1], {"lora_rank": 0}),
+    "fp8_recipe": (["delayed", "current", "blockwise"], FP8),
+    "fp8_params": ([True], FP8),
+    "moment_dtype": (["bf16"], {}),
+    "tf32": ([True], {"precision": "fp32"}),
+    "moe.pad_to_capacity": ([False], {"moe.capacity_factor": 2}),
     "cp": ([2], {}),
     "ep": ([2], {}),
     "sequence_parallel": ([False], {"tp": 2, "sequence_parallel": True, "model": "tiny-llama"}),
@@ -283,11 +332,11 @@ CHANGES = {  # key: (its values, the keys that it needs)
     "kernels": (["eager", "fused", "compiled"], {}),
     "transformer_engine": ([False], {}),
     "loss": (["hf", "fused_ce", "fused_linear_ce", "vocab_parallel"], {}),
-    "recompute": (["selective", "full"], {}),
+    "recompute": (["selective", "full", "per_op"], {}),
     "reentrant_checkpoint": ([True], EXPERTS | {"recompute": "full"}),
     "activation_offload": ([True], {"recompute": "full"}),
     "tiled_mlp": ([True], {"model": "tiny-llama"}),
-    "optimizer": (["adamw_foreach", "adamw_loop", "adamw_8bit", "lion", "sgd"], {}),
+    "optimizer": (["adamw_foreach", "adamw_loop", "adamw_8bit", "lion", "sgd", "muon"], {}),
     "param_groups": (["single"], {}),
     "lr": ([0.1], {}),
     "betas": ([[0.8, 0.9]], {}),
@@ -308,7 +357,8 @@ CHANGES = {  # key: (its values, the keys that it needs)
     "objective": (["dpo"], {}),
 }
 NOT_LAUNCHED = {"model", "machine", "nodes", "framework", "deepspeed", "trainer", "accelerate", "global_batch"}
-NOT_LAUNCHED |= {"routing_skew", "moe", "format", "$schema", "description", "unmodelled"}
+NOT_LAUNCHED |= {"mixer_kernels", "images", "image_patches", "freeze_vision"}  # duties, of models that are not here
+NOT_LAUNCHED |= {"routing", "routing_skew", "moe", "format", "$schema", "description", "unmodelled"}
 
 
 def test_every_key_is_listed_above(rankcast):

@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-#include "base/quantity.hpp"
+#include "api/planning/launch/megatron_arguments.hpp"
 #include "search/changes.hpp"
 
 namespace rankcast {
@@ -31,7 +31,6 @@ constexpr auto kSpellings = std::to_array<Spelling>({
     {megatron, "grad_accum", "", ""},
     {megatron, "tp", "", "--tensor-model-parallel-size {}"},
     {megatron, "pp", "", "--pipeline-model-parallel-size {}"},
-    {megatron, "vpp", "", "--num-virtual-stages-per-pipeline-rank {}"},
     {megatron, "cp", "", "--context-parallel-size {}"},
     {megatron, "ep", "", "--expert-model-parallel-size {}"},
     {megatron, "sequence_parallel", "true", "--sequence-parallel"},
@@ -39,13 +38,22 @@ constexpr auto kSpellings = std::to_array<Spelling>({
     {megatron, "zero_stage", "1", "--use-distributed-optimizer"},
     {megatron, "zero_stage", "0", "no --use-distributed-optimizer"},
     {megatron, "overlap_comm", "true", "--overlap-grad-reduce"},
-    {megatron, "recompute", "full", "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1"},
-    {megatron, "recompute", "selective", "--recompute-granularity selective"},
-    {megatron, "recompute", "none", "no --recompute-granularity"},
+    {megatron, "expert_tp", "", "--expert-tensor-parallel-size {}"},
+    {megatron, "a2a_overlap", "true", "--overlap-moe-expert-parallel-comm --delay-wgrad-compute"},
+    {megatron, "a2a_overlap", "false", "no --overlap-moe-expert-parallel-comm or --delay-wgrad-compute"},
+    {megatron, "shared_expert_overlap", "true", "--moe-shared-expert-overlap"},
+    {megatron, "shared_expert_overlap", "false", "no --moe-shared-expert-overlap"},
+    {megatron, "tp_overlap", "true", "--tp-comm-overlap"},
+    {megatron, "tp_overlap", "false", "no --tp-comm-overlap"},
+    {megatron, "mtp_layers", "", "--mtp-num-layers {}"},
+    {megatron, "moment_dtype", "bf16", "--use-precision-aware-optimizer --exp-avg-dtype bf16 --exp-avg-sq-dtype bf16"},
+    {megatron, "offload_optimizer", "cpu", "--use-precision-aware-optimizer --optimizer-cpu-offload --overlap-cpu-optimizer-d2h-h2d"},
+    {megatron, "offload_optimizer", "none", "no --optimizer-cpu-offload"},
+    {megatron, "optimizer", "muon", "--optimizer muon"},
+    {megatron, "loss", "fused_ce", "--cross-entropy-loss-fusion --cross-entropy-fusion-impl te"},
     {megatron, "attention", "sdpa", "--attention-backend auto"},
     {megatron, "attention", "flash3", "--attention-backend flash"},
     {megatron, "transformer_engine", "true", "--transformer-impl transformer_engine"},
-    {megatron, "precision", "fp8", "--fp8-format hybrid"},
     {megatron, "precision", "bf16", "--bf16"},
     {megatron, "moe.capacity_factor", "", "--moe-expert-capacity-factor {} --moe-pad-expert-input-to-capacity"},
 
@@ -111,6 +119,7 @@ constexpr auto kSpellings = std::to_array<Spelling>({
     {trainer, "optimizer", "adamw_fused", "optim: adamw_torch_fused"},
     {trainer, "optimizer", "adamw_foreach", "optim: adamw_torch"},
     {trainer, "optimizer", "adamw_8bit", "optim: adamw_bnb_8bit"},
+    {trainer, "tf32", "", "tf32: {}"},
     {trainer, "precision", "bf16", "bf16: true"},
     {trainer, "no_sync", "false", "accelerator_config.gradient_accumulation_kwargs.sync_each_batch: true"},
     {trainer, "no_sync", "true", "accelerator_config.gradient_accumulation_kwargs.sync_each_batch: false"},
@@ -130,6 +139,20 @@ constexpr auto kSpellings = std::to_array<Spelling>({
     {anyone, "moe.max_group_size", "", "max_group_size={}, where the script calls split_params_into_different_moe_groups_for_optimizer"},
 });
 // clang-format on
+
+/// Keys that Megatron spells together.
+struct JointSpelling {
+  std::array<std::string_view, 3> keys;
+  std::string (*flags)(const Scenario&);
+  std::string_view without;  // where there are no flags
+};
+
+constexpr auto kJointSpellings = std::to_array<JointSpelling>(
+    {{{"vpp", "pipeline_layout"}, megatron_stage_flags, "no --pipeline-model-parallel-layout or virtual stages"},
+     {{"recompute", "recompute_modules", "recompute_layers"}, megatron_recompute_flags, "no --recompute-granularity"},
+     {{"dispatcher"}, megatron_dispatcher_flags},
+     {{"cuda_graphs"}, megatron_graph_flags, "no --cuda-graph-impl"},
+     {{"precision", "fp8_recipe", "fp8_params"}, megatron_fp8_flags}});
 
 /// A value that the user's DeepSpeed config states is changed there, and "auto" or none where the Trainer has it.
 bool config_decides(const ResolvedScenario& job, std::string_view key) {
@@ -173,8 +196,14 @@ std::string place_of(Reader reader, const ResolvedScenario& job) {
 }  // namespace
 
 std::string where_to_set(const ResolvedScenario& job, std::string_view key) {
-  const std::string value = shown(search::settings_of(job.scenario).at(key));
+  const std::string value = search::as_word(search::settings_of(job.scenario).at(key));
   if (search::is_deepspeed_path(key)) return fmt::format("{}: {}{}", key, value, place_of(deepspeed, job));
+  for (const JointSpelling& row : kJointSpellings) {
+    if (!reads(megatron, job, key) || std::ranges::count(row.keys, key) == 0) continue;
+    const std::string flags = row.flags(job.scenario);
+    if (!flags.empty() || !row.without.empty())
+      return fmt::format("{}{}", flags.empty() ? row.without : flags, place_of(megatron, job));
+  }
   const auto spelling = std::ranges::find_if(kSpellings, [&](const Spelling& row) {
     return row.key == key && (row.value.empty() || row.value == value) && reads(row.reader, job, key);
   });

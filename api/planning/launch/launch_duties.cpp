@@ -4,7 +4,11 @@
 #include <string_view>
 
 #include "api/planning/launch/job_settings.hpp"
+#include "model/dispatchers.hpp"
+#include "model/pipeline_layout.hpp"
+#include "model/scenario_keys.hpp"
 #include "model/scenario_names.hpp"
+#include "search/changes.hpp"
 
 namespace rankcast {
 namespace {
@@ -19,7 +23,7 @@ bool trainer_can_run(const Scenario& job) {
   const bool hybrid = shard_ranks(job) < job.dp() * job.cp;
   if (job.framework == Framework::fsdp1 && hybrid && job.shard_group != job.gpus_per_node) return false;
   const bool shards = job.tp * job.cp == 1 || shard_ranks(job) > (hybrid ? job.cp : 1);
-  return job.pp * job.ep == 1 && (job.cp == 1 || ring_over_sdpa) && shards;
+  return job.pp * job.ep == 1 && !job.sequence_parallel && (job.cp == 1 || ring_over_sdpa) && shards;
 }
 
 void add_own_fsdp(const Scenario& job, ScriptLines& duties) {
@@ -27,9 +31,10 @@ void add_own_fsdp(const Scenario& job, ScriptLines& duties) {
                          job.fsdp_wrap == FsdpWrap::layer ? "each layer" : "the model as one unit",
                          job.framework == Framework::fsdp1 ? 1 : 2, shard_ranks(job),
                          job.zero_stage == 3 ? "freeing" : "keeping"));
-  duties.add_if(job.pp > 1, fmt::format("run a 1F1B pipeline of {} stages", job.pp));
-  duties.add_if(job.vpp > 1, fmt::format("interleave {} virtual stages on each", job.vpp));
+  duties.add_if(job.pp > 1, fmt::format("run a {} pipeline of {} stages", spec_of(job.schedule).title, job.pp));
+  duties.add_if(job.vpp > 1, fmt::format("put {} virtual stages on each", job.vpp));
   duties.add_if(job.tp > 1, fmt::format("use tensor parallelism over {} ranks", job.tp));
+  duties.add_if(job.sequence_parallel, "split norms and residuals over those ranks");
   duties.add_if(job.cp > 1, fmt::format("use {} context parallelism over {} ranks", name_of(job.cp_kind), job.cp));
   duties.add_if(job.ep > 1, fmt::format("use expert parallelism over {} ranks", job.ep));
   duties.add_if(job.offload_param != Offload::none, "offload the shards to the CPU");
@@ -47,9 +52,16 @@ void add_own_loop(const Scenario& job, ScriptLines& duties) {
   } else {
     duties.add(
         fmt::format("build a deepspeed.PipelineModule with num_stages={}, and call engine.train_batch()", job.pp));
+    duties.add_if(job.schedule != Schedule::one_f_one_b,
+                  fmt::format("run the {} schedule, which DeepSpeed lacks", spec_of(job.schedule).title));
   }
+  duties.add_if(
+      job.pp > 1,
+      fmt::format(
+          "cut the model as {}: E is the embedding, t a layer, m a depth of multi-token prediction and L the head",
+          megatron_layout(job)));
   duties.add_if(job.zero_init, "build the model sharded");
-  duties.add_if(job.recompute == Recompute::full, "checkpoint every layer");
+  duties.add_if(job.recompute == Recompute::full && job.recompute_layers == 0, "checkpoint every layer");
   duties.add_if(job.kernels != Kernels::eager,
                 job.kernels == Kernels::fused ? "use Liger's kernels" : "use torch.compile");
   duties.add(fmt::format("optimize with {}: lr {}, betas {} and {}, weight decay {}", name_of(job.optimizer), job.lr,
@@ -123,12 +135,35 @@ void add_experts(const Scenario& job, ScriptLines& duties) {
   duties.add_if(moe.num_experts > 0 && job.recompute == Recompute::full && job.reentrant_checkpoint,
                 "checkpoint with use_reentrant=True");
   if (moe.capacity_factor) {
-    duties.add(fmt::format("pad the experts with capacity_factor={}, min_capacity={}, drop_tokens={}",
-                           *moe.capacity_factor, moe.min_capacity, moe.drop_tokens ? "True" : "False"));
+    duties.add(fmt::format("{} the experts with capacity_factor={}, min_capacity={}, drop_tokens={}",
+                           moe.pad_to_capacity ? "pad" : "limit", *moe.capacity_factor, moe.min_capacity,
+                           moe.drop_tokens ? "True" : "False"));
   }
   duties.add_if(job.framework == Framework::deepspeed && moe.max_group_size != MoeSettings().max_group_size,
                 fmt::format("call split_params_into_different_moe_groups_for_optimizer with max_group_size={}",
                             moe.max_group_size > 0 ? std::to_string(moe.max_group_size) : "None"));
+}
+
+std::string word_of(const Scenario& job, std::string_view key) {
+  return search::as_word(find_scenario_key(key)->read(job), ", ");
+}
+
+/// Megatron has flags for these.
+void add_speed_ups(const Scenario& job, ScriptLines& duties) {
+  duties.add_if(job.expert_tp != job.tp && has_experts(*job.model),
+                fmt::format("cut each routed expert over {} ranks", job.expert_tp));
+  duties.add_if(job.dispatcher != Dispatcher::alltoall,
+                fmt::format("send tokens to their experts with {}", spec_of(job.dispatcher).title));
+  duties.add_if(job.a2a_overlap, "overlap one micro-batch's token exchange with another's compute");
+  duties.add_if(job.shared_expert_overlap, "run the shared experts while tokens travel");
+  duties.add_if(job.tp_overlap, "overlap the collectives of tensor parallelism with the matmuls beside them");
+  duties.add_if(!job.cuda_graphs.empty(), "replay as CUDA graphs: " + word_of(job, "cuda_graphs"));
+  duties.add_if(!job.recompute_modules.empty(), "recompute in every layer: " + word_of(job, "recompute_modules"));
+  duties.add_if(job.recompute_layers > 0,
+                fmt::format("checkpoint only the first {} layers of each virtual stage", job.recompute_layers));
+  duties.add_if(job.mtp_layers > 0, fmt::format("train {} depths of multi-token prediction", job.mtp_layers));
+  duties.add_if(job.fp8_params, "gather the weights in fp8");
+  duties.add_if(job.moment_dtype != DType::fp32, "keep the optimizer's moments in bf16");
 }
 
 void add_transformers_model(const Scenario& job, ScriptLines& duties) {
@@ -137,7 +172,9 @@ void add_transformers_model(const Scenario& job, ScriptLines& duties) {
   if (has_experts(*job.model)) add_experts(job, duties);
   duties.add_if(job.loss != LossKind::hf, fmt::format("compute the loss as {}", name_of(job.loss)));
   duties.add_if(job.recompute == Recompute::selective, "checkpoint the core of attention");
-  duties.add_if(job.precision == Precision::fp8, "run the matrix products in fp8");
+  duties.add_if(job.precision == Precision::fp8,
+                fmt::format("run the matmuls in fp8, with {} scaling", name_of(job.fp8_recipe)));
+  add_speed_ups(job, duties);
   duties.add_if(job.spec().wraps_modules() && job.grad_dtype != job.compute_dtype(),
                 "give FSDP reduce_dtype=torch.float32");
   duties.add_if(job.spec().wraps_modules() && job.offload_param != Offload::none && !job.pin_memory,
@@ -152,12 +189,19 @@ void add_transformers_model(const Scenario& job, ScriptLines& duties) {
 void add_megatron_model(const Scenario& job, ScriptLines& duties) {
   duties.add("be given the model's own arguments, the data and the learning rate");
   const bool has_flag = job.optimizer == OptimizerKind::adamw_fused || job.optimizer == OptimizerKind::sgd ||
-                        job.optimizer == OptimizerKind::lion;
+                        job.optimizer == OptimizerKind::lion || job.optimizer == OptimizerKind::muon;
   duties.add_if(!has_flag, fmt::format("optimize with {}", name_of(job.optimizer)));
   duties.add_if(job.param_groups == ParamGroups::single, "give the optimizer all parameters as one group");
   duties.add_if(job.loss == LossKind::hf || job.loss == LossKind::fused_linear_ce,
                 fmt::format("compute the loss as {}", name_of(job.loss)));
   duties.add_if(job.kernels == Kernels::compiled, "use torch.compile");
+  duties.add_if(job.schedule != Schedule::one_f_one_b,
+                fmt::format("run the {} schedule, which Megatron lacks", spec_of(job.schedule).title));
+  duties.add_if(job.dispatcher == Dispatcher::deepep || job.dispatcher == Dispatcher::hybridep,
+                fmt::format("have {} installed", spec_of(job.dispatcher).title));
+  duties.add_if(
+      job.cuda_graphs.contains(GraphScope::full_iteration) && has_experts(*job.model) && !job.moe.capacity_factor,
+      "be given --moe-expert-rank-capacity-factor and --use-transformer-engine-op-fuser, so that the host never waits");
   const bool stores_scores = job.attention == AttentionKind::eager || job.attention == AttentionKind::fused_softmax;
   duties.add_if(!job.transformer_engine && !stores_scores,
                 fmt::format("put {} attention into Megatron's own layers", name_of(job.attention)));
@@ -182,6 +226,13 @@ ScriptLines duties_of_script(const ResolvedScenario& resolved) {
   duties.add_if(job.runtime == Runtime::native,
                 "be `rankcast run`: the figures are those of rankcast's own executor, not of PyTorch");
   duties.add_if(job.precision == Precision::bf16_pure, "keep the weights and the optimizer's states in bf16");
+  duties.add_if(job.recompute == Recompute::per_op, "checkpoint by operation, as torchtitan does");
+  duties.add_if(job.dispatch_dtype == DType::fp8, "send tokens to their experts in fp8");
+  duties.add_if(job.tf32 && loop != ScriptKind::trainer, "allow TF32 matmuls");
+  duties.add_if(job.mixer_kernels == MixerKernels::torch, "do without the fused kernels of Mamba and linear attention");
+  duties.add_if(job.images > 0, fmt::format("put at most {} images into a sequence", job.images));
+  duties.add_if(job.image_patches > 0, fmt::format("cut an image into at most {} patches", job.image_patches));
+  duties.add_if(job.freeze_vision, "freeze the vision tower");
   duties.add_if(job.activation_offload, "offload the saved activations");
   duties.add_if(job.tiled_mlp, "run the MLPs in tiles");
   duties.add_if(job.lora_rank > 0, fmt::format("add LoRA adapters of rank {} to {}, on {}-bit weights", job.lora_rank,

@@ -7,9 +7,9 @@
 #include <fmt/core.h>
 
 #include "api/planning/launch/launch_duties.hpp"
+#include "api/planning/launch/megatron_arguments.hpp"
 #include "base/error.hpp"
 #include "machine/machine.hpp"
-#include "model/pipeline_layout.hpp"
 
 namespace rankcast {
 namespace {
@@ -52,6 +52,7 @@ ScriptLines trainer_arguments(const Scenario& job) {
   words.add_if(job.spec().wraps_modules() && job.grad_accum > 1 && !job.no_sync,
                R"(--accelerator_config '{"gradient_accumulation_kwargs": {"sync_each_batch": true}}')");
   words.add_if(mixes_precision(job), fmt::format("--{} true", name_of(job.compute_dtype())));
+  words.add_if(job.tf32, "--tf32 true");
   words.set("--max_grad_norm", job.grad_clip);
   if (!job.deepspeed.written.at("optimizer").is_object()) words.set("--optim", trainer_optimizer(job.optimizer));
   const Scenario usual;
@@ -61,69 +62,6 @@ ScriptLines trainer_arguments(const Scenario& job) {
                fmt::format("--adam_beta1 {} --adam_beta2 {}", job.beta1, job.beta2));
   words.add_if(job.kernels == Kernels::fused, "--use_liger_kernel true");
   words.add_if(job.kernels == Kernels::compiled, "--torch_compile true");
-  return words;
-}
-
-void add_megatron_kernels(const Scenario& job, ScriptLines& words) {
-  words.add_if(!job.transformer_engine, "--transformer-impl local --no-persist-layer-norm --no-rope-fusion");
-  words.add_if(job.kernels == Kernels::eager, "--no-bias-gelu-fusion --no-bias-swiglu-fusion --no-bias-dropout-fusion");
-  words.add_if(job.attention == AttentionKind::eager, "--no-masked-softmax-fusion");
-  // sdpa and flash are priced as Transformer Engine's own choice, which may be cuDNN's kernel.
-  words.add_if(job.transformer_engine && job.attention == AttentionKind::flash3, "--attention-backend flash");
-  words.add_if(job.transformer_engine &&
-                   (job.attention == AttentionKind::eager || job.attention == AttentionKind::fused_softmax),
-               "--attention-backend unfused");
-  words.add("--no-create-attention-mask-in-dataloader");
-  words.add_if(job.loss == LossKind::fused_ce, "--cross-entropy-loss-fusion --cross-entropy-fusion-impl te");
-}
-
-void add_megatron_optimizer(const Scenario& job, ScriptLines& words) {
-  const Scenario usual;
-  words.add_if(job.optimizer == OptimizerKind::sgd, "--optimizer sgd --sgd-momentum 0");
-  words.add_if(job.optimizer == OptimizerKind::lion, "--optimizer lion");
-  words.add_if(job.lr != usual.lr, fmt::format("--lr {}", job.lr));
-  words.add_if(job.weight_decay != usual.weight_decay, fmt::format("--weight-decay {}", job.weight_decay));
-  words.add_if(job.beta1 != usual.beta1 || job.beta2 != usual.beta2,
-               fmt::format("--adam-beta1 {} --adam-beta2 {}", job.beta1, job.beta2));
-  words.set("--clip-grad", job.grad_clip);
-}
-
-ScriptLines megatron_arguments(const Scenario& job) {
-  ScriptLines words;
-  const Count layers = std::ssize(job.model->blocks);
-  words.set("--seq-length", job.seq_len);
-  words.set("--micro-batch-size", job.micro_batch);
-  words.set("--global-batch-size", job.global_batch());
-  words.set("--tensor-model-parallel-size", job.tp);
-  words.set("--pipeline-model-parallel-size", job.pp);
-  if (layers % (job.pp * job.vpp) != 0) {
-    words.add(fmt::format("--pipeline-model-parallel-layout '{}'", megatron_layout(job)));
-  } else if (job.vpp > 1) {
-    words.set("--num-layers-per-virtual-pipeline-stage", layers / (job.pp * job.vpp));
-  }
-  words.add_if(job.sequence_parallel, "--sequence-parallel");
-  words.add_if(job.cp > 1, fmt::format("--context-parallel-size {} --cp-comm-type {}", job.cp,
-                                       job.cp_kind == ContextParallelKind::ring ? "p2p" : "a2a"));
-  if (has_experts(*job.model)) {
-    words.set("--expert-model-parallel-size", job.ep);
-    words.add("--moe-token-dispatcher-type alltoall --moe-grouped-gemm");
-    if (const auto factor = job.moe.capacity_factor) {
-      words.add(fmt::format("--moe-expert-capacity-factor {} --moe-pad-expert-input-to-capacity", *factor));
-    }
-  }
-  words.add_if(job.zero_stage == 1, "--use-distributed-optimizer");
-  words.add_if(job.overlap_comm,
-               job.zero_stage == 1 ? "--overlap-grad-reduce --overlap-param-gather" : "--overlap-grad-reduce");
-  words.add_if(job.recompute == Recompute::selective, "--recompute-granularity selective");
-  words.add_if(job.recompute == Recompute::full,
-               "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1");
-  words.add_if(job.compute_dtype() != DType::fp32, fmt::format("--{}", name_of(job.compute_dtype())));
-  words.add_if(job.precision == Precision::fp8, "--fp8-format hybrid");
-  words.add_if(job.grad_dtype == DType::bf16, "--grad-reduce-in-bf16");
-  words.add_if(job.grad_dtype == DType::fp32 && job.precision == Precision::fp16,
-               "--accumulate-allreduce-grads-in-fp32");
-  add_megatron_kernels(job, words);
-  add_megatron_optimizer(job, words);
   return words;
 }
 
@@ -139,7 +77,7 @@ ScriptLines launch_environment(const Scenario& job) {
   ScriptLines variables;
   variables.add_if(job.allocator == AllocatorMode::expandable_segments,
                    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True");
-  variables.add_if(job.framework == Framework::megatron, "CUDA_DEVICE_MAX_CONNECTIONS=1");
+  if (!job.spec().runs_transformers()) add_megatron_environment(job, variables);
   // Both launchers would leave a rank one thread for its optimizer.
   const Count cores = std::max<Count>(1, job.machine->host.cores / std::min(job.gpus, job.gpus_per_node));
   variables.add_if(job.offload_optimizer != Offload::none, fmt::format("OMP_NUM_THREADS={}", cores));

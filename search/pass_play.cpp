@@ -1,0 +1,91 @@
+#include "search/pass_play.hpp"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <map>
+
+namespace rankcast::search {
+namespace {
+
+constexpr Nanoseconds kLongAgo = std::numeric_limits<Nanoseconds>::min() / 2;
+
+/// Times count from where the compute stream was when the part began.
+class PartPlay {
+ public:
+  explicit PartPlay(Nanoseconds host) : host_(host) {
+    clocks_.fill(kLongAgo);
+    clock(Stream::compute) = 0;
+  }
+
+  void run(const Task& task) {
+    host_ += task.host_time;
+    Nanoseconds& stream = clock(task.stream);
+    switch (task.kind) {
+      case TaskKind::device_kernel:
+      case TaskKind::collective:
+      case TaskKind::offload:
+        stream = std::max(stream, host_) + task.duration;
+        break;
+      case TaskKind::record:
+        events_[task.subject] = stream;
+        break;
+      case TaskKind::wait:
+        stream = std::max(stream, event_time(task.subject));
+        break;
+      case TaskKind::await_event:
+        await(event_time(task.subject));
+        break;
+      case TaskKind::await_streams:
+        for (std::size_t index = 0; index < kStreamCount; ++index) {
+          if ((static_cast<StreamMask>(task.subject) & mask_of(static_cast<Stream>(index))) != 0) await(clocks_[index]);
+        }
+        break;
+      default:
+        break;
+    }
+  }
+
+  void release_host() { host_ = kLongAgo; }
+  [[nodiscard]] Nanoseconds duration() const { return clocks_[static_cast<std::size_t>(Stream::compute)]; }
+  /// Where the host is when the next part begins, if it has waited in this one.
+  [[nodiscard]] Nanoseconds host_after() const { return waited_ ? host_ - duration() : kLongAgo; }
+
+ private:
+  Nanoseconds& clock(Stream stream) { return clocks_[static_cast<std::size_t>(stream)]; }
+
+  [[nodiscard]] Nanoseconds event_time(EventId event) const {
+    const auto found = events_.find(event);
+    return found == events_.end() ? kLongAgo : found->second;
+  }
+
+  void await(Nanoseconds time) {
+    host_ = std::max(host_, time);
+    waited_ |= time >= 0;
+  }
+
+  std::array<Nanoseconds, kStreamCount> clocks_{};
+  std::map<EventId, Nanoseconds> events_;
+  Nanoseconds host_;
+  bool waited_ = false;
+};
+
+}  // namespace
+
+std::vector<Nanoseconds> play_tasks(std::span<const PlayedTask> tasks, std::size_t parts, HostLead lead) {
+  std::vector<Nanoseconds> durations(parts);
+  Nanoseconds host = kLongAgo;
+  for (auto next = tasks.begin(); next != tasks.end();) {
+    const std::size_t part = next->part;
+    PartPlay play(host);
+    for (; next != tasks.end() && next->part == part; ++next) {
+      play.run(*next->task);
+      if (lead == HostLead::endless) play.release_host();
+    }
+    durations[part] += play.duration();
+    if (lead == HostLead::carried_over) host = play.host_after();
+  }
+  return durations;
+}
+
+}  // namespace rankcast::search
