@@ -20,8 +20,10 @@
 #include "cli/arguments.hpp"
 #include "cli/help.hpp"
 #include "cli/output_kinds.hpp"
+#include "model/hub.hpp"
 #include "report/html/page.hpp"
 #include "report/text/format.hpp"
+#include "worker/curl.hpp"
 
 namespace rankcast {
 namespace {
@@ -83,6 +85,7 @@ void keep_freed_memory() {
 
 ExitStatus run_program(const std::vector<std::string>& words) {
   keep_freed_memory();
+  reach_hub_with(get_with_curl);
   std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on the size of files gives a message, like a full disk
   try {
     const Outcome outcome = answer_words(words, style_of(stdout));

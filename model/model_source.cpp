@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include <fmt/core.h>
 
@@ -14,6 +13,7 @@
 #include "base/text.hpp"
 #include "base/text_file.hpp"
 #include "model/families/build.hpp"
+#include "model/hub.hpp"
 #include "model/layers/tower.hpp"
 
 namespace rankcast {
@@ -34,8 +34,9 @@ ModelSource from_model_file(const std::string& path, const std::string& name) {
 /// "meta-llama/Meta-Llama-3.1-8B-Instruct" is "llama-3.1-8b": tuning and quantising leave the shapes as they are.
 std::string base_model_name(const std::string& id) {
   constexpr auto kIgnored = std::to_array<std::string_view>(
-      {"meta", "instruct", "chat", "base", "thinking", "hf",   "it",   "pt",   "bf16", "fp8", "bnb",  "4bit",
-       "int4", "int8",     "gptq", "awq",  "v0.1",     "0324", "2407", "2507", "17b",  "16e", "1124", "0924"});
+      {"meta", "instruct", "chat", "base", "thinking", "hf",   "it",   "pt",   "bf16", "fp8",
+       "bnb",  "4bit",     "int4", "int8", "gptq",     "awq",  "v0.1", "0324", "2407", "2507",
+       "17b",  "16e",      "1124", "0924", "nvidia",   "2512", "2603", "c4ai", "12",   "2024"});
   std::string name;
   for (const std::string& word : split(lower_case(id.substr(id.rfind('/') + 1)), '-')) {
     if (std::ranges::find(kIgnored, word) == kIgnored.end()) name += (name.empty() ? "" : "-") + word;
@@ -53,24 +54,6 @@ Value quantisation_named_in(const std::string& id) {
   if (has("awq") || has("gptq")) return config(has("awq") ? "awq" : "gptq", has("int8") ? 8 : 4);
   if (has("bnb") || has("4bit")) return config("bitsandbytes", 4);
   return has("fp8") ? config("fp8", 8) : Value();
-}
-
-std::string hub_cache_folder() {
-  if (const char* folder = std::getenv("HF_HUB_CACHE")) return folder;
-  if (const char* folder = std::getenv("HF_HOME")) return path_from(folder, "hub");
-  if (const char* folder = std::getenv("XDG_CACHE_HOME")) return path_from(folder, "huggingface/hub");
-  return path_from("", "~/.cache/huggingface/hub");
-}
-
-/// Empty unless the main revision of that model is cached.
-std::string cached_config_of(std::string id) {
-  if (const std::size_t slash = id.find('/'); slash != std::string::npos) id.replace(slash, 1, "--");
-  if (id.find('/') != std::string::npos) return {};
-  const std::string repository = path_from(hub_cache_folder(), "models--" + id);
-  if (!is_file(repository + "/refs/main")) return {};
-  const std::string revision = read_text_file(repository + "/refs/main", kKiB);
-  const std::string path = fmt::format("{}/snapshots/{}/config.json", repository, trimmed(revision));
-  return is_file(path) ? path : std::string();
 }
 
 /// A name with other digits is another model, however alike the two are spelt.
@@ -93,6 +76,11 @@ std::string digits_of(std::string_view name) {
                     name.ends_with(".json") ? "Check the path" : remedy});
 }
 
+/// A mistyped path must not be sent to the Hub.
+bool may_be_on_hub(const std::string& name, const std::string& folder) {
+  return is_hub_id(name) && !name.ends_with(".json") && !is_folder(path_from(folder, name.substr(0, name.find('/'))));
+}
+
 }  // namespace
 
 ModelSource find_model(const Value& spec, const std::string& folder, const std::string& named_in) {
@@ -113,13 +101,17 @@ ModelSource find_model(const Value& spec, const std::string& folder, const std::
   if (is_file(path)) return from_model_file(path, typed_path_from(folder, name));
   if (is_folder(path)) return from_model_file(path_from(path, "config.json"), typed_path_from(folder, name));
   if (const std::string cached = cached_config_of(name); !cached.empty()) return from_model_file(cached, name);
+  const HubConfig fetched = may_be_on_hub(name, folder) ? fetch_config(name) : HubConfig();
+  if (!fetched.config.is_null()) return {fetched.config, name, name + "/config.json"};
   const EmbeddedFile* preset = find_model_preset(base_model_name(name));
-  if (preset == nullptr) refuse_model(name, named_in);
+  if (preset == nullptr && fetched.problem.empty()) refuse_model(name, named_in);
+  if (preset == nullptr) throw InputError({named_in, "model", name, fetched.problem, fetched.remedy});
   ModelSource source = from_preset(*preset);
   if (Value quantisation = quantisation_named_in(name); !quantisation.is_null())
     source.config["quantization_config"] = std::move(quantisation);
-  source.assumptions.push_back(fmt::format("{} is not on this machine; it is taken to have the shapes of the preset {}",
-                                           shown(name), preset->name));
+  source.assumptions.push_back(fmt::format("{} {}; it is taken to have the shapes of the preset {}", shown(name),
+                                           fetched.problem.empty() ? "is not on this machine" : fetched.problem,
+                                           preset->name));
   return source;
 }
 

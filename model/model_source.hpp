@@ -17,8 +17,8 @@ struct ModelSource {
   std::vector<std::string> assumptions;
 };
 
-/// `spec` is a config inline, a file or its folder (relative to `folder`), a preset, or a Hugging Face id that is in
-/// the local cache or stands for a preset. Throws InputError, which names `named_in`.
+/// `spec` is a config inline, a file or its folder (relative to `folder`), a preset, or a Hugging Face id, for which a
+/// preset of its name stands in where the Hub gives nothing. Throws InputError, which names `named_in`.
 ModelSource find_model(const Value& spec, const std::string& folder = {}, const std::string& named_in = {});
 
 /// The model that `spec` stands for, without adapters.

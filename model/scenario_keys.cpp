@@ -43,7 +43,7 @@ std::vector<ScenarioKey> declare_keys() {
                              kExperts = "Experts", kModel = "Heads and images", kTuning = "Fine-tuning";
   // clang-format off
   return {
-    Row("model", KeyKind::document, kJob, "", "A preset, a config.json or its folder, the id of a model in the Hugging Face cache, or that JSON").loads(),
+    Row("model", KeyKind::document, kJob, "", "A preset, a config.json or its folder, a Hugging Face id, or that JSON").loads(),
     Row("machine", KeyKind::document, kJob, "dgx-h100", "A preset, a GPU name, a profile file, or an object such as {gpu, gpus_per_node, inter_node_gbps}").loads(),
     member<&Scenario::gpus>("gpus", kJob, "one node", "GPUs in all: dp x tp x pp x cp").between(1, kMostGpus),
     Row("nodes", KeyKind::count, kJob, "as many as the GPUs fill", "Nodes, in place of gpus; with gpus, they share the GPUs evenly").between(1, kMostGpus).loads().reads(stated_nodes),

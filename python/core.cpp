@@ -17,11 +17,13 @@
 #include "api/planning/simulate.hpp"
 #include "base/error.hpp"
 #include "base/version.hpp"
+#include "model/hub.hpp"
 #include "report/json/catalogue_json.hpp"
 #include "report/json/comparison_json.hpp"
 #include "report/json/inspection_json.hpp"
 #include "report/json/plan_json.hpp"
 #include "report/json/simulation_json.hpp"
+#include "worker/curl.hpp"
 
 namespace rankcast {
 namespace {
@@ -115,6 +117,7 @@ PyObject* exported(PyObject* /*module*/, PyObject* request) {
 }
 
 PyObject* create_module() {
+  reach_hub_with(get_with_curl);
   static std::array functions{PyMethodDef{"simulate", exported<simulated>, METH_O},
                               PyMethodDef{"inspect", exported<inspected>, METH_O},
                               PyMethodDef{"plan", exported<interruptible_plan>, METH_O},

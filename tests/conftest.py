@@ -12,6 +12,7 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("RANKCAST_BUILD_DIR", ROOT / "build")).resolve()
 sys.path.insert(0, str(BUILD / "python"))
+os.environ["HF_HUB_OFFLINE"] = "1"  # no test needs a network, or may depend on one
 
 
 class Program:

@@ -6,7 +6,6 @@ import json
 import math
 import numbers
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,6 @@ from rankcast._errors import InputError
 from rankcast._keys import Document, PlanKeys, ScenarioKeys
 
 Json = dict[str, Any]
-HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def plain(value: Any, key: str) -> Any:
@@ -67,27 +65,5 @@ def compare_request(scenarios: Sequence[Document], vary: Mapping[str, Iterable[A
     }
 
 
-def cache_hub_config(model_id: str, refusal: InputError) -> None:
-    """Downloads a model's config.json, and nothing else of it."""
-    try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise InputError(f"{refusal}. To fetch it from the Hub: pip install huggingface_hub", "model") from None
-    try:
-        hf_hub_download(model_id, "config.json")
-    except Exception as error:
-        raise InputError(f"{refusal}. The Hub did not give it either: {error}", "model") from error
-
-
 def call(function: Callable[[str], str], request: Json) -> Json:
-    """The core looks in the local Hugging Face cache; a model id that is not there is fetched into it."""
-    fetched: set[str] = set()
-    while True:
-        try:
-            return dict(json.loads(function(json.dumps(request))))
-        except InputError as error:
-            is_id = HUB_ID.fullmatch(error.value) and not os.path.exists(error.value.split("/")[0])
-            if error.key != "model" or not is_id or error.value.endswith(".json") or error.value in fetched:
-                raise
-            cache_hub_config(error.value, error)
-            fetched.add(error.value)
+    return dict(json.loads(function(json.dumps(request))))

@@ -65,29 +65,6 @@ def test_the_interpreter_runs_during_a_call():
     assert events == ["main", "call"]
 
 
-def test_a_hub_id_fetches_only_its_config_and_only_once(tmp_path, monkeypatch, tiny_model):
-    requests = []
-
-    def download(model_id, file):
-        requests.append((model_id, file))
-        if model_id != "lab/tiny":
-            raise OSError("404")
-        for path, text in (("refs/main", "abc"), ("snapshots/abc/config.json", json.dumps(tiny_model))):
-            target = Path(tmp_path, "models--lab--tiny", path)
-            target.parent.mkdir(parents=True)
-            target.write_text(text)
-
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setitem(sys.modules, "huggingface_hub", types.SimpleNamespace(hf_hub_download=download))
-    assert package.inspect(model="lab/tiny").parameters == package.inspect(model="lab/tiny").parameters > 0
-    assert requests == [("lab/tiny", "config.json")]
-    with pytest.raises(package.InputError, match="404"):
-        package.inspect(model="lab/other")
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(package.InputError, match="pip install huggingface_hub"):
-        package.inspect(model="lab/other")
-
-
 def test_the_manuals_examples_run(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
