@@ -26,7 +26,18 @@ enum class Activation : std::uint8_t {
   xielu,
 };
 
-enum class OptimizerKind : std::uint8_t { adamw_fused, adamw_foreach, adamw_loop, adamw_8bit, lion, sgd, muon };
+enum class OptimizerKind : std::uint8_t {
+  adamw_fused,
+  adamw_foreach,
+  adamw_loop,
+  adamw_8bit,
+  lion,
+  sgd,
+  muon,
+  adafactor,
+  paged_adamw,
+  paged_adamw_8bit
+};
 
 /// Which of the runtime profile's costs of Python code apply.
 struct HostCosts {
@@ -58,7 +69,10 @@ constexpr auto names_of(OptimizerKind) {
                                               {adamw_8bit, "adamw_8bit"},
                                               {lion, "lion"},
                                               {sgd, "sgd"},
-                                              {muon, "muon"}});
+                                              {muon, "muon"},
+                                              {adafactor, "adafactor"},
+                                              {paged_adamw, "paged_adamw"},
+                                              {paged_adamw_8bit, "paged_adamw_8bit"}});
 }
 
 constexpr auto names_of(Activation) {

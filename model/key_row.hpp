@@ -47,9 +47,13 @@ using Names = std::vector<std::string>;
 template <class Field>
 concept NamedSet = std::is_same_v<Field, EnumSet<typename Field::Member>>;
 
+template <class Field>
+concept Optional = std::is_same_v<Field, std::optional<typename Field::value_type>>;
+
 /// A member of type Value takes its kind from Row::as().
 template <class Field>
 constexpr KeyKind kind_of() {
+  if constexpr (Optional<Field>) return kind_of<typename Field::value_type>();
   if (NamedSet<Field>) return KeyKind::subset;
   if (NamedEnum<Field>) return KeyKind::choice;
   if (std::is_same_v<Field, bool>) return KeyKind::flag;
@@ -65,6 +69,8 @@ void assign(const Value& checked, Field& field) {
   } else if constexpr (NamedSet<Field>) {
     field = {};
     for (const Value& name : checked.items()) field.insert(enum_named<typename Field::Member>(name.as_text()).value());
+  } else if constexpr (Optional<Field>) {
+    assign(checked, field.emplace());
   } else if constexpr (std::is_same_v<Field, Value>) {
     field = checked;
   } else if constexpr (std::is_same_v<Field, bool>) {
@@ -92,8 +98,8 @@ Value value_of(const Field& field) {
       if (field.contains(member)) names.push_back(name);
     }
     return names;
-  } else if constexpr (std::is_same_v<Field, std::optional<double>>) {
-    return field ? Value(*field) : Value();
+  } else if constexpr (Optional<Field>) {
+    return field ? value_of(*field) : Value();
   } else if constexpr (std::is_same_v<Field, Names>) {
     return Value::list_of(field);
   } else {

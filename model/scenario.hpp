@@ -23,11 +23,14 @@ enum class Offload : std::uint8_t { none, cpu, nvme };
 enum class FsdpWrap : std::uint8_t { layer, none };
 enum class Precision : std::uint8_t { bf16, fp16, fp32, bf16_pure, fp8 };
 enum class Kernels : std::uint8_t { eager, fused, compiled };
-enum class LossKind : std::uint8_t { hf, fused_ce, fused_linear_ce, vocab_parallel };
+enum class LossKind : std::uint8_t { hf, fused_ce, fused_linear_ce, vocab_parallel, chunked_ce, chunked_logprob };
 enum class Recompute : std::uint8_t { none, selective, full, per_op };
 enum class ParamGroups : std::uint8_t { single, decay };
 enum class ExpertsKind : std::uint8_t { grouped, loop };
-enum class Objective : std::uint8_t { lm, dpo };
+enum class Objective : std::uint8_t { lm, dpo, kto, reward, grpo, ppo };
+enum class Reference : std::uint8_t { online, precomputed, none };
+enum class LoopKind : std::uint8_t { plain, transformers, trl };
+enum class OffloadApi : std::uint8_t { checkpoint, hooks };
 enum class Schedule : std::uint8_t { one_f_one_b, zero_bubble, zbv, dualpipe, dualpipev };
 enum class Dispatcher : std::uint8_t { alltoall, allgather, deepep, hybridep };
 enum class Fp8Recipe : std::uint8_t { delayed, current, blockwise, mxfp8 };
@@ -58,9 +61,14 @@ struct Scenario {
   Count seq_len = 2048;
   Count micro_batch = 1;
   Count grad_accum = 1;
+  bool packing = false;
+  bool padded = false;
+  Value lengths;  // null, or the quantiles of the samples' lengths
 
   Framework framework = Framework::deepspeed;
   DeepSpeedConfig deepspeed;
+  LoopKind training_loop = LoopKind::plain;
+  Value versions;  // null, or releases by package; model/specs/releases.hpp picks those that are modelled
   Runtime runtime = Runtime::torch;
   AllocatorMode allocator = AllocatorMode::standard;
 
@@ -72,7 +80,8 @@ struct Scenario {
   bool zero_init = false;
   Count shard_group = 0;  // 0: all data-parallel ranks share one copy
   FsdpWrap fsdp_wrap = FsdpWrap::layer;
-  bool no_sync = false;  // under FSDP, gradients stay whole until the last micro-batch
+  bool no_sync = false;           // under FSDP, gradients stay whole until the last micro-batch
+  bool backward_prefetch = true;  // a choice under FSDP1 only
 
   Count tp = 1;
   Count pp = 1;
@@ -88,6 +97,9 @@ struct Scenario {
   Value pipeline_layout;  // null, a list of layer counts, or Megatron's string
 
   Precision precision = Precision::bf16;
+  // Where these are absent, precision implies them.
+  std::optional<DType> load_dtype;
+  std::optional<bool> autocast;
   DType grad_dtype = DType::bf16;
   DType moment_dtype = DType::fp32;
   Fp8Recipe fp8_recipe = Fp8Recipe::delayed;
@@ -104,7 +116,9 @@ struct Scenario {
   Count recompute_layers = 0;  // of each virtual stage; 0: all
   bool reentrant_checkpoint = false;
   bool activation_offload = false;
+  OffloadApi activation_offload_api = OffloadApi::checkpoint;
   bool tiled_mlp = false;
+  Count mlp_tiles = 0;  // 0: as tiled_mlp says
 
   OptimizerKind optimizer = OptimizerKind::adamw_fused;
   ParamGroups param_groups = ParamGroups::single;
@@ -130,8 +144,20 @@ struct Scenario {
 
   Count lora_rank = 0;
   std::vector<std::string> lora_targets{"all"};
+  double lora_dropout = 0;
+  bool lora_experts = false;
+  bool dora = false;
+  std::optional<DType> adapter_dtype;
+  std::vector<std::string> modules_to_save{"none"};
   int base_bits = 16;
+  bool quantize_experts = false;
+
   Objective objective = Objective::lm;
+  Reference reference = Reference::online;
+  bool reward_model = false;
+  std::optional<double> prompt_share;
+  double generation_share = 0;  // of a GPU's memory; 0: no engine shares the GPUs
+  bool generation_sleep = false;
 
   std::vector<Unmodelled> unmodelled;  // with any, this is only the nearest job to the user's
 

@@ -17,7 +17,9 @@ constexpr double kMostExperts = 4096;
 constexpr double kMostLayers = 4096;
 
 bool under_fsdp(const Scenario& job) { return job.spec().wraps_modules(); }
+bool under_fsdp1(const Scenario& job) { return job.spec().sharding == Sharding::flat_units; }
 bool under_megatron(const Scenario& job) { return !job.spec().runs_transformers(); }
+bool generates(const Scenario& job) { return job.objective == Objective::grpo || job.objective == Objective::ppo; }
 bool in_fp8(const Scenario& job) { return job.precision == Precision::fp8; }
 bool routes_tokens(const Scenario& job) { return has_experts(*job.model); }
 bool has_deepspeed_experts(const Scenario& job) { return job.moe.num_experts > 0; }
@@ -40,7 +42,8 @@ std::vector<ScenarioKey> declare_keys() {
   using namespace key_row;
   constexpr std::string_view kJob = "Job", kBatch = "Batch", kSharding = "Sharding and offload",
                              kLayout = "Parallelism", kMath = "Precision and kernels", kUpdate = "Optimizer",
-                             kExperts = "Experts", kModel = "Heads and images", kTuning = "Fine-tuning";
+                             kExperts = "Experts", kModel = "Heads and images", kTuning = "Fine-tuning",
+                             kObjective = "Objectives";
   // clang-format off
   return {
     Row("model", KeyKind::document, kJob, "", "A preset, a config.json or its folder, a Hugging Face id, or that JSON").loads(),
@@ -51,6 +54,8 @@ std::vector<ScenarioKey> declare_keys() {
     Row("deepspeed", KeyKind::document, kJob, "", "A DeepSpeed config, as a file or inline; \"auto\" resolves as in the transformers Trainer").loads(),
     Row("trainer", KeyKind::path, kJob, "", "A LLaMA-Factory, axolotl or TRL file to take keys from").loads(),
     Row("accelerate", KeyKind::path, kJob, "", "An accelerate config to take keys from").loads(),
+    member<&Scenario::training_loop>("training_loop", kJob, "plain; a job file's own tool", "A hand-written loop, the transformers Trainer over accelerate, or TRL's trainers"),
+    member<&Scenario::versions>("versions", kJob, "the newest", "Releases by package, as {transformers: \"4.57\"}; the nearest that are modelled are taken").as(KeyKind::document).loads(),
     member<&Scenario::runtime>("runtime", kJob, "torch", "PyTorch, or rankcast's own executor"),
     member<&Scenario::allocator>("allocator", kJob, "default", "The mode of PyTorch's caching allocator"),
 
@@ -58,6 +63,9 @@ std::vector<ScenarioKey> declare_keys() {
     member<&Scenario::micro_batch>("micro_batch", kBatch, "1", "Sequences that a data-parallel rank takes at once").between(1, kLargestBatch),
     member<&Scenario::grad_accum>("grad_accum", kBatch, "1", "Micro-batches in an optimizer step").between(1, kLargestBatch),
     Row("global_batch", KeyKind::count, kBatch, "micro_batch x grad_accum x dp", "Sequences in an optimizer step").between(1, kLargestBatch * kLargestBatch * kMostGpus).reads(global_batch_of),
+    member<&Scenario::padded>("padded", kBatch, "false", "Batches hold padding, so attention needs a mask"),
+    member<&Scenario::packing>("packing", kBatch, "false", "Samples are packed into full sequences, and attend only within themselves"),
+    member<&Scenario::lengths>("lengths", kBatch, "all seq_len", "The lengths of the samples, as quantiles or a file").as(KeyKind::document).loads(),
 
     member<&Scenario::zero_stage>("zero_stage", kSharding, "0; 3 for FSDP", "The ZeRO stage. FSDP: 3 is full sharding, 2 keeps parameters after forward. Megatron: 1 is the distributed optimizer").between(0, 3),
     member<&Scenario::offload_optimizer>("offload_optimizer", kSharding, "none", "Where the optimizer's states live"),
@@ -67,7 +75,8 @@ std::vector<ScenarioKey> declare_keys() {
     member<&Scenario::zero_init>("zero_init", kSharding, "true in stage 3", "Build the model sharded"),
     member<&Scenario::shard_group>("shard_group", kSharding, "0", "Ranks that share one copy of the model (HSDP, MiCS); 0 is all data-parallel ranks").between(0, kMostGpus),
     member<&Scenario::fsdp_wrap>("fsdp_wrap", kSharding, "layer", "What FSDP gathers at once: a layer, or with none the whole model").only(under_fsdp),
-    member<&Scenario::no_sync>("no_sync", kSharding, "false; true with a trainer's or an accelerate file", "Under FSDP, reduce gradients in the last micro-batch only, so that every GPU holds all of them").only(under_fsdp),
+    member<&Scenario::no_sync>("no_sync", kSharding, "false; true under the Trainer", "Under FSDP, reduce gradients in the last micro-batch only, so that every GPU holds all of them").only(under_fsdp),
+    member<&Scenario::backward_prefetch>("backward_prefetch", kSharding, "true; false under the Trainer", "Under FSDP1, gather the next unit before this one's backward pass (BACKWARD_PRE)").only(under_fsdp1),
 
     member<&Scenario::tp>("tp", kLayout, "1", "Tensor parallelism; pads the vocabulary").between(1, kMostGpus),
     member<&Scenario::pp>("pp", kLayout, "1", "Pipeline stages").between(1, kMostGpus),
@@ -83,6 +92,8 @@ std::vector<ScenarioKey> declare_keys() {
     member<&Scenario::pipeline_layout>("pipeline_layout", kLayout, "even", "Decoder layers in each virtual stage, first to last, or Megatron's string").as(KeyKind::counts).between(0, kMostLayers),
 
     member<&Scenario::precision>("precision", kMath, "bf16; fp16 on a GPU without it", "bf16, fp16 and fp8 keep fp32 weights and moments for the optimizer; bf16_pure does not"),
+    member<&Scenario::load_dtype>("load_dtype", kMath, "follows precision", "The type of the weights as loaded; with base_bits, of those that are not quantised").among({"fp32", "bf16", "fp16"}),
+    member<&Scenario::autocast>("autocast", kMath, "follows precision", "Run the forward pass under torch.autocast, as the Trainer's bf16=True does"),
     member<&Scenario::grad_dtype>("grad_dtype", kMath, "follows precision; fp32 for Megatron in bf16", "The type in which gradients accumulate").among({"fp32", "bf16", "fp16"}),
     member<&Scenario::moment_dtype>("moment_dtype", kMath, "fp32", "The type of the optimizer's moments, where the weights have an fp32 master").among({"fp32", "bf16"}),
     member<&Scenario::fp8_recipe>("fp8_recipe", kMath, "delayed", "How fp8 tensors are scaled").only(in_fp8),
@@ -93,13 +104,15 @@ std::vector<ScenarioKey> declare_keys() {
     member<&Scenario::mixer_kernels>("mixer_kernels", kMath, "fused", "For Mamba and linear attention: mamba-ssm's and flash-linear-attention's kernels, or transformers' fallback"),
     member<&Scenario::cuda_graphs>("cuda_graphs", kMath, "none", "The parts of a layer that are replayed as CUDA graphs, by Megatron's names"),
     member<&Scenario::transformer_engine>("transformer_engine", kMath, "true with fused kernels, unless attention is fused_softmax", "Under Megatron, build the layers from Transformer Engine's").only(under_megatron),
-    member<&Scenario::loss>("loss", kMath, "hf; vocab_parallel for Megatron", "hf casts the logits to fp32; fused_linear_ce never holds them whole"),
+    member<&Scenario::loss>("loss", kMath, "hf; vocab_parallel for Megatron; TRL's own under trl", "hf casts the logits to fp32, and chunked_ce does so in 8 chunks; Liger's fused_linear_ce and TRL's chunked_logprob never hold them whole"),
     member<&Scenario::recompute>("recompute", kMath, "none", "Gradient checkpointing: of attention's core, of whole layers, or per_op as in torchtitan"),
     member<&Scenario::recompute_modules>("recompute_modules", kMath, "none", "The parts of every layer that are recomputed, by Megatron's names"),
     member<&Scenario::recompute_layers>("recompute_layers", kMath, "0", "How many layers of each virtual stage full recomputation applies to; 0 is all").between(0, kMostLayers),
     member<&Scenario::reentrant_checkpoint>("reentrant_checkpoint", kMath, "false; true with fused_softmax or param_groups single", "Recompute as Megatron-DeepSpeed does, which frees what the auxiliary loss of DeepSpeed MoE layers would keep").only(has_deepspeed_experts),
     member<&Scenario::activation_offload>("activation_offload", kMath, "false", "Keep saved activations in host memory"),
+    member<&Scenario::activation_offload_api>("activation_offload_api", kMath, "checkpoint", "DeepSpeed's cpu_checkpointing, or its hooks for transformers, which keep restored inputs until the backward pass ends"),
     member<&Scenario::tiled_mlp>("tiled_mlp", kMath, "false", "Run each MLP on tiles of the sequence"),
+    member<&Scenario::mlp_tiles>("mlp_tiles", kMath, "0", "The number of those tiles; 0 leaves it to tiled_mlp, which takes seq_len / hidden size").between(0, kLargestBatch),
 
     member<&Scenario::optimizer>("optimizer", kUpdate, "adamw_fused", "The optimizer and its implementation"),
     member<&Scenario::param_groups>("param_groups", kUpdate, "decay; single with a DeepSpeed optimizer block", "One group of parameters, or biases and norms apart"),
@@ -131,9 +144,21 @@ std::vector<ScenarioKey> declare_keys() {
     member<&Scenario::freeze_vision>("freeze_vision", kModel, "false", "Leave the vision tower untrained").loads(),
 
     member<&Scenario::lora_rank>("lora_rank", kTuning, "0", "The rank of LoRA adapters on a frozen model; 0 trains the whole model").between(0, 1 << 14).loads(),
-    member<&Scenario::lora_targets>("lora_targets", kTuning, "all", "The linear layers that get adapters: all, attention, or module names").among({"all", "attention"}).loads(),
+    member<&Scenario::lora_targets>("lora_targets", kTuning, "all", "The linear layers that get adapters: all, attention, module names, or a regular expression").among({"all", "attention"}).loads(),
+    member<&Scenario::lora_dropout>("lora_dropout", kTuning, "0", "Dropout on the adapters' inputs").between(0, 0.99),
+    member<&Scenario::lora_experts>("lora_experts", kTuning, "false", "Give the routed experts adapters too").loads(),
+    member<&Scenario::dora>("dora", kTuning, "false", "Learn a magnitude beside each adapter (DoRA)").loads(),
+    member<&Scenario::adapter_dtype>("adapter_dtype", kTuning, "fp32, as PEFT makes them", "The type of the adapters before any wrapper casts them").among({"fp32", "bf16", "fp16"}),
+    member<&Scenario::modules_to_save>("modules_to_save", kTuning, "none", "Modules of which a whole copy is trained beside the adapters, such as embed_tokens and lm_head").among({"none"}).loads(),
     member<&Scenario::base_bits>("base_bits", kTuning, "16", "Bits of the frozen weights: 16, 8 or 4 (QLoRA)").between(4, 16),
-    member<&Scenario::objective>("objective", kTuning, "lm", "Language modelling, or DPO on pairs with a reference model"),
+    member<&Scenario::quantize_experts>("quantize_experts", kTuning, "false", "Quantise stacked experts too, which bitsandbytes alone leaves in 16 bits"),
+
+    member<&Scenario::objective>("objective", kObjective, "lm", "Language modelling; DPO or KTO; training a reward model; GRPO or PPO, with seq_len as prompt plus completion").loads(),
+    member<&Scenario::reference>("reference", kObjective, "online", "The reference model's log-probabilities: computed in every step, precomputed, or not needed"),
+    member<&Scenario::reward_model>("reward_model", kObjective, "false; true for ppo", "Completions are scored by a frozen model of the policy's size, and not by functions").only(generates),
+    member<&Scenario::prompt_share>("prompt_share", kObjective, "0; 0.25 for dpo and kto", "The part of a sequence that is prompt, which TRL's loss does not score").between(0, 0.99),
+    member<&Scenario::generation_share>("generation_share", kObjective, "0", "The part of each GPU that a colocated generation engine takes; 0 is none").between(0, 0.99),
+    member<&Scenario::generation_sleep>("generation_sleep", kObjective, "false", "That engine gives its memory back while the model trains"),
   };
   // clang-format on
 }

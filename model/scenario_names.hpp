@@ -42,8 +42,12 @@ constexpr auto names_of(Kernels) {
 
 constexpr auto names_of(LossKind) {
   using enum LossKind;
-  return std::to_array<Named<LossKind>>(
-      {{hf, "hf"}, {fused_ce, "fused_ce"}, {fused_linear_ce, "fused_linear_ce"}, {vocab_parallel, "vocab_parallel"}});
+  return std::to_array<Named<LossKind>>({{hf, "hf"},
+                                         {fused_ce, "fused_ce"},
+                                         {fused_linear_ce, "fused_linear_ce"},
+                                         {vocab_parallel, "vocab_parallel"},
+                                         {chunked_ce, "chunked_ce"},
+                                         {chunked_logprob, "chunked_logprob"}});
 }
 
 constexpr auto names_of(Recompute) {
@@ -64,7 +68,23 @@ constexpr auto names_of(ExpertsKind) {
 
 constexpr auto names_of(Objective) {
   using enum Objective;
-  return std::to_array<Named<Objective>>({{lm, "lm"}, {dpo, "dpo"}});
+  return std::to_array<Named<Objective>>(
+      {{lm, "lm"}, {dpo, "dpo"}, {kto, "kto"}, {reward, "reward"}, {grpo, "grpo"}, {ppo, "ppo"}});
+}
+
+constexpr auto names_of(Reference) {
+  using enum Reference;
+  return std::to_array<Named<Reference>>({{online, "online"}, {precomputed, "precomputed"}, {none, "none"}});
+}
+
+constexpr auto names_of(LoopKind) {
+  using enum LoopKind;
+  return std::to_array<Named<LoopKind>>({{plain, "plain"}, {transformers, "transformers"}, {trl, "trl"}});
+}
+
+constexpr auto names_of(OffloadApi) {
+  using enum OffloadApi;
+  return std::to_array<Named<OffloadApi>>({{checkpoint, "checkpoint"}, {hooks, "hooks"}});
 }
 
 constexpr auto names_of(Schedule) {

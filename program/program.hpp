@@ -158,10 +158,13 @@ enum class Section : std::uint8_t {
   backward,  // whole, or the input gradients alone where a weight_gradient pass follows
   step,
   weight_gradient,
+  generation,  // of RL's samples: only its memory is modelled
+  scoring,     // RL's passes without gradients over those samples
 };
 
 /// The section that figures of time and memory count it under.
 constexpr Section counted_as(Section section) {
+  if (section == Section::generation || section == Section::scoring) return Section::forward;
   return section == Section::weight_gradient ? Section::backward : section;
 }
 
@@ -299,7 +302,9 @@ constexpr auto names_of(Section) {
                                         {forward, "forward"},
                                         {backward, "backward"},
                                         {step, "step"},
-                                        {weight_gradient, "weight_gradient"}});
+                                        {weight_gradient, "weight_gradient"},
+                                        {generation, "generation"},
+                                        {scoring, "scoring"}});
 }
 
 constexpr auto names_of(Phase) {

@@ -10,6 +10,7 @@ namespace rankcast {
 /// Requested device bytes, counted in host order.
 struct TensorBytes {
   Bytes at_rest = 0, forward = 0, backward = 0, step = 0, peak = 0;
+  Bytes generation = 0, scoring = 0;  // of RL; 0 in other jobs
   bool operator==(const TensorBytes&) const = default;
 };
 

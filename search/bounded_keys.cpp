@@ -20,7 +20,7 @@ BoundedKeys list_bounded_keys() {
       {"attention", {"sdpa", "flash", "flash3", "eager", "fused_softmax"}},
       {"kernels", {"eager", "fused", "compiled"}},
       {"mixer_kernels", {"fused", "torch"}},
-      {"loss", {"hf", "fused_ce", "fused_linear_ce", "vocab_parallel"}},
+      {"loss", {"hf", "fused_ce", "fused_linear_ce", "vocab_parallel", "chunked_ce", "chunked_logprob"}},
       {"recompute", {"none", "selective", "full", "per_op"}},
       {"recompute_modules", {"core_attn", "layernorm", "mla_up_proj", "moe_act", "mlp", "shared_experts", "moe"}},
       {"cuda_graphs", {"attn", "mlp", "moe_router", "moe_preprocess", "moe", "full_iteration"}},
@@ -47,7 +47,7 @@ BoundedKeys list_bounded_keys() {
            "model", "machine", "deepspeed", "trainer", "accelerate", "nodes", "global_batch",
            // The trace.
            "seq_len", "micro_batch", "tp", "cp", "ep", "expert_tp", "sequence_parallel", "tp_overlap", "tf32",
-           "transformer_engine", "reentrant_checkpoint", "activation_offload", "tiled_mlp", "shared_expert_overlap",
+           "transformer_engine", "reentrant_checkpoint", "activation_offload", "tiled_mlp", "mlp_tiles", "versions", "shared_expert_overlap",
            "routing", "routing_skew", "moe.capacity_factor", "moe.min_capacity", "moe.drop_tokens", "moe.pad_to_capacity",
            "moe.num_experts", "moe.top_k", "moe.every", "moe.residual", "mtp_layers", "images", "image_patches",
            "freeze_vision", "lora_rank", "lora_targets", "base_bits",
@@ -71,6 +71,7 @@ bool is_bounded(const ScenarioKey& key, const Scenario& job) {
   const Value value = key.read(job);
   if (row == kBounded.end()) return value == key.read({.model = job.model, .machine = job.machine});
   const auto is_listed = [&](const Value& name) { return std::ranges::count(row->second, name.as_text()) > 0; };
+  if (value.is_null()) return true;
   return value.is_list() ? std::ranges::all_of(value.items(), is_listed) : is_listed(value);
 }
 

@@ -43,13 +43,14 @@ void require_executable(const Scenario& scenario) {
                   "Use attention: sdpa");
   refuse_natively(!spec_of(scenario.optimizer).adamw, "optimizer", name_of(scenario.optimizer),
                   "Use optimizer: adamw_fused");
-  refuse_natively(scenario.loss == LossKind::fused_linear_ce, "loss", "fused_linear_ce", "Use loss: fused_ce or hf");
+  refuse_natively(scenario.loss == LossKind::fused_linear_ce || scenario.loss > LossKind::vocab_parallel, "loss",
+                  name_of(scenario.loss), "Use loss: fused_ce or hf");
   refuse_natively(scenario.precision == Precision::fp8, "precision", "fp8", "Use precision: bf16 or fp32");
   refuse_natively(scenario.precision == Precision::fp16, "precision", "fp16", "Use precision: bf16 or fp32");
   refuse_natively(scenario.cp > 1 && scenario.cp_kind == ContextParallelKind::ring, "cp_kind", "ring attention",
                   "Use cp_kind: ulysses");
   refuse_natively(scenario.base_bits != 16, "base_bits", "quantised weights", "Use base_bits: 16");
-  refuse_natively(scenario.objective == Objective::dpo, "objective", "dpo", "Use objective: lm");
+  refuse_natively(scenario.objective != Objective::lm, "objective", name_of(scenario.objective), "Use objective: lm");
 }
 
 }  // namespace rankcast::graph

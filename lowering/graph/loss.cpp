@@ -9,6 +9,7 @@
 #include "lowering/graph/exchange.hpp"
 #include "lowering/graph/layers.hpp"
 #include "lowering/graph/linear.hpp"
+#include "lowering/graph/views.hpp"
 
 namespace rankcast::graph {
 namespace {
@@ -148,17 +149,13 @@ Tensor head_logits(Tracer& t, const Tensor& hidden) {
   return column_linear(t, input, t.model.head, "logits");
 }
 
-}  // namespace
+Tensor capped_logits(Tracer& t, const Tensor& hidden) {
+  const Tensor logits = head_logits(t, hidden);
+  return t.model.logit_softcap && !t.code.compiled ? softcap(t, logits) : logits;
+}
 
-void add_loss(Tracer& t, const Tensor& hidden, const Tensor& labels) {
-  const ScopedValue category(t.category, Category::logits);
+void cross_entropy(Tracer& t, const Tensor& logits, const Tensor& labels) {
   const LossKind kind = t.scenario.loss;
-  if (kind == LossKind::fused_linear_ce) {
-    fused_linear_cross_entropy(t, hidden, labels);
-    return;
-  }
-  Tensor logits = head_logits(t, hidden);
-  if (t.model.logit_softcap && !t.code.compiled) logits = softcap(t, logits);
   if (kind == LossKind::fused_ce || t.code.compiled || t.code.native) {
     // Liger's kernel stands in for cross_entropy alone, inside transformers' function, which has already widened.
     const bool widens = t.code.liger || (t.code.native && kind == LossKind::hf);
@@ -167,6 +164,32 @@ void add_loss(Tracer& t, const Tensor& hidden, const Tensor& labels) {
     vocabulary_parallel_cross_entropy(t, logits, labels);
   } else {
     eager_cross_entropy(t, logits, labels);
+  }
+}
+
+/// torchtune/modules/loss/ce_chunked_output_loss.py: all 16-bit logits exist together, and are widened by chunks.
+void chunked_cross_entropy(Tracer& t, const Tensor& hidden, const Tensor& labels) {
+  constexpr Count kChunks = 8;
+  std::vector<Tensor> chunks = split_rows(t, hidden, kChunks);
+  for (Tensor& chunk : chunks) chunk = capped_logits(t, chunk);
+  Count first = 0;
+  for (const Tensor& logits : chunks) {
+    cross_entropy(t, logits, labels.part(first, labels.shape().tall(logits.rows())));
+    first += logits.rows().scale;
+  }
+}
+
+}  // namespace
+
+void add_loss(Tracer& t, const Tensor& hidden, const Tensor& labels) {
+  const ScopedValue category(t.category, Category::logits);
+  const LossKind kind = t.scenario.loss;
+  if (kind == LossKind::fused_linear_ce || kind == LossKind::chunked_logprob) {
+    fused_linear_cross_entropy(t, hidden, labels);
+  } else if (kind == LossKind::chunked_ce) {
+    chunked_cross_entropy(t, hidden, labels);
+  } else {
+    cross_entropy(t, capped_logits(t, hidden), labels);
   }
 }
 

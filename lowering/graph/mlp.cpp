@@ -99,7 +99,8 @@ Tensor split_mlp(Tracer& t, const Tensor& x, const Mlp& mlp) {
 
 /// DeepSpeed's TiledMLP: a tile for each `hidden` tokens of the sequence, each recomputed in the backward pass.
 Tensor tiled_mlp(Tracer& t, const Tensor& x, const Mlp& mlp) {
-  std::vector<Tensor> tiles = split_rows(t, x, ceil_div(t.layout.length, t.model.hidden));
+  std::vector<Tensor> tiles =
+      split_rows(t, x, t.scenario.mlp_tiles > 0 ? t.scenario.mlp_tiles : ceil_div(t.layout.length, t.model.hidden));
   for (Tensor& tile : tiles) {
     tile = checkpoint(t, {&tile, 1}, Rerun::whole,
                       [&t, &mlp](std::span<const Tensor> saved) { return split_mlp(t, saved[0], mlp); });

@@ -31,7 +31,8 @@ struct LocalParameter {
   bool tensor_sharded = false;      // else each tensor-parallel rank has a copy, which the gradient norm counts once
   bool tensor_partial = false;      // its gradient must be summed over GroupRole::tensor, as under sequence parallelism
   bool tied_across_stages = false;  // its gradient must be summed over Lowering::copy_holders()
-  bool reference = false;           // of DPO's frozen second model
+  bool reference = false;           // of a frozen model beside the trained one, such as DPO's reference
+  std::int32_t model = 0;           // 0 is the policy; the others are TrainingLoop::other_models
   // Another of this rank's chunks that reads it, and gives it a gradient too.
   std::int32_t later_chunk = kNone;
 };
@@ -57,6 +58,7 @@ struct Cut {
     compute,      // after an exchange
     weights,      // weight gradients, which the next exchange or send need not wait for
     weight_pass,  // the W of a split backward pass
+    scored,       // RL's passes without gradients are over
   };
   Kind kind = Kind::compute;
   std::int32_t position = 0, hook_points = 0;  // operations and hook points of the pass that precede it

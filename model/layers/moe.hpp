@@ -9,6 +9,13 @@
 
 namespace rankcast {
 
+/// LoRA on a stack of matrices: [experts rank, in] and [out, experts rank].
+struct StackedAdapter {
+  ParameterId a = kNone, b = kNone;
+
+  explicit operator bool() const { return a != kNone; }
+};
+
 /// transformers' experts: one tensor for each projection of a layer. `in` is Moe::token_width.
 struct StackedExperts {
   ModuleId module = kNone;
@@ -16,6 +23,7 @@ struct StackedExperts {
   ParameterId down = kNone;     // [experts, in, width], or [experts, width, in] if transposed
   ParameterId gate_up_bias = kNone;
   ParameterId down_bias = kNone;
+  StackedAdapter gate_up_adapter, down_adapter;
   bool transposed = false;
   bool gated = true;  // else `gate_up` holds the up projection alone (Nemotron-H)
   Activation activation = Activation::silu;

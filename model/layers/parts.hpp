@@ -12,7 +12,7 @@ namespace rankcast {
 
 using ParameterId = std::int32_t;
 
-enum class ParameterRole : std::uint8_t { matrix, embedding, norm_scale, bias, adapter_in, adapter_out };
+enum class ParameterRole : std::uint8_t { matrix, embedding, norm_scale, bias, adapter_in, adapter_out, adapter_scale };
 
 /// A tied tensor is listed once, under the module that registers it first. Adapters follow all others, so that adding
 /// them changes no id.
@@ -39,9 +39,10 @@ struct Linear {
   ParameterId bias = kNone;
   Count in = 0;
   Count out = 0;
-  bool transposed = false;     // GPT-2's Conv1D
-  ParameterId lora_a = kNone;  // [rank, in], in a child module
-  ParameterId lora_b = kNone;  // [out, rank], in a child module
+  bool transposed = false;        // GPT-2's Conv1D
+  ParameterId lora_a = kNone;     // [rank, in], in a child module
+  ParameterId lora_b = kNone;     // [out, rank], in a child module
+  ParameterId magnitude = kNone;  // DoRA's, [out], in a child module
 
   explicit operator bool() const { return module != kNone; }
 };

@@ -98,6 +98,10 @@ class SaverRules : Rules {
 }  // namespace
 
 void assume_savers(Settings& settings) {
+  if (settings.count("mlp_tiles", 0) > 0) {
+    settings.correct("tiled_mlp", true, "mlp_tiles is given");
+    settings.assume("tiled_mlp", true);
+  }
   if (settings.count("tp", 1) == 1) settings.correct("tp_overlap", false, "tp is 1");
   if (settings.at("precision") != "fp8") {
     settings.correct("fp8_params", false, "precision is not fp8");

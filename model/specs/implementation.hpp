@@ -23,6 +23,7 @@ struct Implementation {
   bool transformer_engine = false;  // the layers are Transformer Engine's
   bool liger = false;               // the fused kernels are patched into eager code
   bool fuses_dropout_add = false;
+  bool adds_head_gradient_in_place = true;  // in the fused linear loss; else through an fp32 copy for each chunk
 
   // Linear layers.
   bool fuses_projections = false;        // query, key and value are one matmul, and so are gate and up
@@ -44,6 +45,8 @@ struct Implementation {
   // Experts.
   bool own_dispatcher = false;     // tokens are sorted by expert whatever the layout, and the host reads the counts
   bool widens_router = true;       // where the model asks for fp32 logits
+  bool unsorts_by_copy = false;    // grouped experts put their rows back with index_copy, which saves them
+  bool separate_experts = false;   // each expert has linear layers of its own, and no stack is indexed
   bool weighs_in_experts = false;  // routing weights are applied in the experts' activation, so no output is saved
 
   // Passes.

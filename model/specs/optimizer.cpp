@@ -14,6 +14,9 @@ const OptimizerSpec& spec_of(OptimizerKind optimizer) {
       {lion, {.moments = 1, .has_cpu_kernel = true}},
       {muon, {.moments = 1, .whole_matrices = true}},
       {sgd, {.moments = 0}},
+      {adafactor, {.moments = 0}},
+      {paged_adamw, {}},
+      {paged_adamw_8bit, {.quantisation_block = 256}},
   };
   return kSpecs.at(optimizer);
 }

@@ -24,13 +24,16 @@ struct Fp8Format {
 
 struct PrecisionPolicy {
   DType compute = DType::bf16;  // of activations and of the inputs of matmuls
+  DType loaded = DType::bf16;   // of the weights, before any wrapper casts them
   // Parameters as the model's code sees them.
   DType trained = DType::bf16, frozen = DType::bf16, adapters = DType::bf16;
+  // As they are stored between their uses, where FSDP casts them for each.
+  DType frozen_shards = DType::bf16, adapter_shards = DType::fp32;
   DType accumulation = DType::bf16;  // of gradients over micro-batches
   DType reduction = DType::bf16;     // of gradients between ranks
   DType master = DType::fp32;        // what the optimizer updates; a copy only where it is wider than the weights
   DType moments = DType::fp32;
-  bool autocast = false;  // matmuls cast what they read, and the residual stream keeps the embedding's type
+  bool autocast = false;  // matmuls cast what they read to `compute`, and layer norms, powers and sums to fp32
   bool fp8 = false;       // the layers' matmuls narrow their inputs
   Fp8Format fp8_format;
   bool tf32 = false;  // fp32 matmuls run on tensor cores

@@ -1,28 +1,49 @@
-// What the loop around the model does in a step.
+// What the loop around the model does in a step: the models that an objective holds, the passes that it runs on a
+// micro-batch, and the habits of the trainer.
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "model/scenario.hpp"
 
 namespace rankcast {
 
-/// The frozen model that an objective compares with, in a second forward pass.
+/// The frozen model that an objective compares with, in further forward passes.
 enum class ReferenceModel : std::uint8_t { none, own_copy, adapters_off };
+
+enum class ModelRole : std::uint8_t {
+  policy,
+  adapters_off,  // the policy's own frozen weights
+  reference,
+  reward,  // frozen, with a head of one value
+  critic,  // trained, with such a head
+};
+
+struct ModelPass {
+  ModelRole model = ModelRole::policy;
+  bool gradients = true;
+};
 
 struct TrainingLoop {
   Count sequences_in_sample = 1;
   ReferenceModel reference = ReferenceModel::none;
+  std::vector<ModelRole> other_models;  // with weights of their own, beside the policy
+  std::vector<ModelPass> scoring;       // RL's passes over fresh samples, before it trains on them
+  std::vector<ModelPass> passes{{}};    // the forward passes that make one loss
+  bool generates = false;
+  bool token_log_probs = false;  // the loss needs each label's log-probability, and not only their mean
+  double prompt_share = 0;       // of a sequence, which has no labels
+
   bool no_sync = false;  // gradients stay whole until the last micro-batch
+  bool backward_prefetch = true;
+  bool wraps_ends = false;         // the embedding is an FSDP2 unit, and so are the final norm and the head together
+  bool wraps_other_models = true;  // layer by layer; else each is one FSDP2 unit
+  bool keeps_gradient_shards = false;  // FSDP1's outlive zero_grad, until their unit's next forward pass
+  bool widens_outputs = false;         // the logits are returned in fp32, and live until the loss is taken from them
+  bool drops_out = true;               // preference trainers turn dropout off
 };
 
-inline TrainingLoop training_loop(const Scenario& job) {
-  TrainingLoop loop{.no_sync = job.no_sync};
-  if (job.objective == Objective::dpo) {  // trl/trainer/dpo_trainer.py: a chosen and a rejected answer
-    loop.sequences_in_sample = 2;
-    loop.reference = job.lora_rank > 0 ? ReferenceModel::adapters_off : ReferenceModel::own_copy;
-  }
-  return loop;
-}
+TrainingLoop training_loop(const Scenario& job);
 
 }  // namespace rankcast

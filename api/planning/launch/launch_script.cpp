@@ -34,6 +34,12 @@ std::string_view trainer_optimizer(OptimizerKind kind) {
       return "lion_32bit";
     case OptimizerKind::sgd:
       return "sgd";
+    case OptimizerKind::adafactor:
+      return "adafactor";
+    case OptimizerKind::paged_adamw:
+      return "paged_adamw_32bit";
+    case OptimizerKind::paged_adamw_8bit:
+      return "paged_adamw_8bit";
     case OptimizerKind::adamw_foreach:
     // The Trainer has no name for these two, so the script is told to make them.
     case OptimizerKind::adamw_loop:
