@@ -4,6 +4,7 @@ project(rankcast VERSION 0.1.0 LANGUAGES CXX)
 option(RANKCAST_TESTS "Build the tests" OFF)
 option(RANKCAST_WORKERS "Build the workers that measure, as far as their libraries are found" ON)
 option(RANKCAST_PYTHON "Build the Python package; needs Python's headers" OFF)
+option(RANKCAST_UNITY "Compile several sources at once: quicker from scratch, slower after an edit" ON)
 option(RANKCAST_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

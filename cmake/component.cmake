@@ -5,6 +5,19 @@ target_compile_options(rankcast_warnings INTERFACE
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${RANKCAST_WERROR}>>:-Werror>")
 
+# Most of a small file's compile time goes to its headers, so a folder's sources are compiled as one. Names local to a
+# file must thus be unique in its folder.
+function(rankcast_join_sources target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${RANKCAST_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # rankcast_component(FOLDER [USES name...] [LIBRARIES target...] [SOURCES file...])
 #
 # Makes the library rankcast_NAME, after the last part of FOLDER, by default of every .cpp file below the folder. Its
@@ -22,6 +35,7 @@ function(rankcast_component folder)
   list(TRANSFORM ARG_USES PREPEND rankcast_)
 
   add_library(rankcast_${name} STATIC ${ARG_SOURCES})
+  rankcast_join_sources(rankcast_${name})
   target_include_directories(rankcast_${name} PUBLIC ${include_root})
   target_link_libraries(rankcast_${name} PUBLIC ${ARG_USES} fmt::fmt PRIVATE rankcast_warnings ${ARG_LIBRARIES})
 endfunction()

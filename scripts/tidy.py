@@ -40,11 +40,18 @@ def flags_of(command: str) -> list[tuple[str, ...]]:
     ]
 
 
+def sources_of(entry: dict[str, str]) -> list[Path]:
+    """A unity build compiles a generated file that includes them."""
+    file = Path(entry["file"])
+    names = re.findall(r'#include "(.*)"', file.read_text()) if file.parent.name == "Unity" else [entry["file"]]
+    return [Path(name).resolve() for name in names]
+
+
 def units_of(build: Path, files: set[Path]) -> list[Unit]:
     units: dict[str, Unit] = {}
     left = set(files)
-    for entry in json.loads((build / "compile_commands.json").read_text()):
-        file = Path(entry["file"]).resolve()
+    entries = json.loads((build / "compile_commands.json").read_text())
+    for entry, file in ((entry, file) for entry in entries for file in sources_of(entry)):
         target = re.search(r"CMakeFiles/([^/]+)\.dir/", entry["command"])
         if file not in left or target is None or "nvcc" in entry["command"].split(" -", 1)[0]:
             continue

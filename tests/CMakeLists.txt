@@ -9,6 +9,7 @@ target_compile_options(rankcast_test_main PUBLIC "$<$<COMPILE_LANGUAGE:CXX>:-O0>
 function(rankcast_test name)
   file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*.cpp)
   add_executable(test_${name} ${sources})
+  rankcast_join_sources(test_${name})
   target_link_libraries(test_${name} PRIVATE rankcast_test_main ${ARGN})
   set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND test_${name})
