@@ -1,5 +1,6 @@
 """The commands of the manual and of --help run and end as stated, and generated passages are current."""
 
+import json
 import os
 import re
 import subprocess
@@ -103,6 +104,24 @@ def test_generated_passages_are_current(rankcast):
     command = [sys.executable, ROOT / "scripts/update_docs.py", "--check", "--program", rankcast.path]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_worked_example_is_part_of_its_program(rankcast):
+    page = (ROOT / "docs/architecture.md").read_text()
+    assert run_in_shell(rankcast, re.search(r"^rankcast .*--program job.jsonl$", page, re.MULTILINE)[0]).returncode == 0
+    lines = [json.loads(line) for line in (rankcast.folder / "job.jsonl").read_text().splitlines()]
+    names = {line["buffer"]: line["name"] for line in lines if "buffer" in line}
+
+    def row_of(line):
+        key, value = next(iter(line.items()))
+        if key in ("kernel", "collective"):
+            return line.get("stream", "compute"), value, names[[each for each in line["operands"] if each][-1][0]]
+        return line.get("stream", "compute"), key, names[value] if key in ("allocate", "release") else ""
+
+    rows = re.findall(r"^\| `(gather|compute)` \| `(\w+)` \| ([\w ]*?) ?\|", page, re.MULTILINE)
+    remaining = map(row_of, lines)
+    assert len(rows) == 15
+    assert [row for row in rows if row not in remaining] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
