@@ -191,7 +191,8 @@ void list_node_figures(const FigureList& list, Machine& machine) {
       .positive("request_gb_per_s", machine.nvme.request_gb_per_s);
   list.in("overlap")
       .positive("compute_slowdown", machine.overlap.compute_slowdown)
-      .positive("communication_slowdown", machine.overlap.communication_slowdown);
+      .positive("communication_slowdown", machine.overlap.communication_slowdown)
+      .positive("dispatch_slowdown", machine.overlap.dispatch_slowdown);
 }
 
 }  // namespace

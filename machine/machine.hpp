@@ -96,6 +96,7 @@ struct Nvme {
 struct Overlap {
   double compute_slowdown = 1.15;
   double communication_slowdown = 1.15;
+  double dispatch_slowdown = 1;  // in its place, for DeepEP's and HybridEP's exchanges
 };
 
 enum class Basis : std::uint8_t {

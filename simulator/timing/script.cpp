@@ -209,7 +209,7 @@ class ScriptWriter {
     price(task,
           prices_.hardware.collective(collective, operands.front().dtype, std::max(input, output),
                                       program_.groups[collective.group]),
-          collective.multiprocessors);
+          collective);
     // A send does not wait for its receive.
     if (op.stream == Stream::host || (blocking_ && collective.kind != CollectiveKind::send)) {
       emit_await(op, mask_of(op.stream));
@@ -255,12 +255,13 @@ class ScriptWriter {
     emit(TaskKind::await_streams, op, static_cast<std::int32_t>(streams));
   }
 
-  void price(Task& task, const Cost& cost, Count multiprocessors = 0) {
+  void price(Task& task, const Cost& cost, const Collective& collective = {}) {
     task.duration = cost.duration();
     Demand demand = demand_of(cost, on_gpu_ && task.kind == TaskKind::device_kernel);
-    if (on_gpu_ && multiprocessors > 0) {
+    if (on_gpu_ && collective.multiprocessors > 0) {
       const Count all = prices_.hardware.machine().device.multiprocessors;
-      demand.held = static_cast<std::uint16_t>(kWholeShare * std::min(multiprocessors, all) / all);
+      demand.held = static_cast<std::uint16_t>(kWholeShare * std::min<Count>(collective.multiprocessors, all) / all);
+      demand.dispatches = collective.transport != Transport::nccl;
     }
     task.demand = &*demands_->insert(demand).first;
   }

@@ -24,7 +24,8 @@ inline constexpr std::uint16_t kWholeShare = 1U << 15U;
 struct Demand {
   std::array<std::uint16_t, kSharedCount> shares{};  // of kWholeShare
   std::uint8_t used = 0;                             // a bit for each share above 0
-  std::uint16_t held = 0;  // of kWholeShare: the multiprocessors that a collective keeps from kernels
+  std::uint16_t held = 0;   // of kWholeShare: the multiprocessors that a collective keeps from kernels
+  bool dispatches = false;  // it is DeepEP's or HybridEP's
 
   bool operator==(const Demand&) const = default;
 

@@ -20,6 +20,13 @@ std::size_t section_index(Section section) {
   return static_cast<std::size_t>(std::max(section, Section::forward)) - static_cast<std::size_t>(Section::forward);
 }
 
+double slowdown_of(const Task& task, const Overlap& overlap) {
+  if (task.kind == TaskKind::device_kernel) return overlap.compute_slowdown;
+  if (task.kind != TaskKind::collective) return 1;
+  if (task.demand->dispatches) return overlap.dispatch_slowdown;
+  return task.demand->held > 0 ? 1 : overlap.communication_slowdown;
+}
+
 }  // namespace
 
 RankStreams::RankStreams(std::int32_t program, const Script& script, std::vector<bool> alone, const StepRules& rules,
@@ -235,25 +242,25 @@ void RankStreams::set_paces() {
   if (script_->is_pacer && (running_ & mask_of(Stream::compute)) != 0) {
     stretches[std::popcount(running_ & (mask_of(Stream::compute) - 1U))] = 1;
   }
-  const std::array slowdowns = interference();
+  const std::optional<Overlap> slowdowns = interference();
   count = 0;
   for_each_stream(running_, [&](std::size_t stream) {
     Lane& lane = lanes_[stream];
     const Task& task = *lane.priced;
-    const double stretch = stretches[count++] * (task.demand->held > 0 ? 1 : slowdowns[kind_index(task.kind)]);
+    const double stretch = stretches[count++] * (slowdowns ? slowdown_of(task, *slowdowns) : 1);
     if (stretch == lane.stretch) return;
     lane.due = now_ + static_cast<Nanoseconds>(static_cast<double>(lane.due - now_) * stretch / lane.stretch);
     lane.stretch = stretch;
   });
 }
 
-/// How kernels and collectives slow each other, by TaskKind. NCCL's follow the machine's figures. One that holds
-/// multiprocessors of its own is not slowed, and leaves the kernels only the rest.
-std::array<double, 3> RankStreams::interference() const {
+/// How the kernels and collectives that are running slow each other. NCCL's follow the machine's figures. One that
+/// holds multiprocessors of its own leaves the kernels only the rest.
+std::optional<Overlap> RankStreams::interference() const {
   constexpr double kLeastLeft = 0.1;  // kernels still get their turn beside a collective that asks for all
   const unsigned collectives = running_by_kind_[kind_index(TaskKind::collective)];
   if (!rules_->overlap || collectives == 0 || running_by_kind_[kind_index(TaskKind::device_kernel)] == 0) {
-    return {1, 1, 1};
+    return std::nullopt;
   }
   double left = 1, beside_nccl = 1;
   for_each_stream(collectives, [&](std::size_t stream) {
@@ -261,7 +268,9 @@ std::array<double, 3> RankStreams::interference() const {
     left -= held / kWholeShare;
     if (held == 0) beside_nccl = rules_->overlap->compute_slowdown;
   });
-  return {beside_nccl / std::max(left, kLeastLeft), rules_->overlap->communication_slowdown, 1};
+  Overlap slowdowns = *rules_->overlap;
+  slowdowns.compute_slowdown = beside_nccl / std::max(left, kLeastLeft);
+  return slowdowns;
 }
 
 bool RankStreams::drained() const {

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <limits>
+#include <optional>
 #include <vector>
 
 #include "program/streams.hpp"
@@ -103,7 +104,7 @@ class RankStreams {
   void end(std::size_t stream);
   void keep_activity(Lane& lane, const Task& task);
   void set_paces();
-  [[nodiscard]] std::array<double, 3> interference() const;
+  [[nodiscard]] std::optional<Overlap> interference() const;
   void account_for(Nanoseconds time);
   [[nodiscard]] Axis awaited_axis(unsigned collectives) const;
 

@@ -150,6 +150,29 @@ TEST_CASE("a collective that holds multiprocessors leaves kernels the rest, and 
   CHECK(rig.run(overlap, 2).ranks[0].time.compute == rig.fill_time(kGiB));
 }
 
+TEST_CASE("a dispatcher's exchange is slowed while kernels run beside it") {
+  Rig rig;
+  const auto exchange_time = [&](double slowdown) {
+    rig.machine.overlap = {1.5, 1.25, slowdown};
+    const auto overlap = [](Sketch& s) {
+      const Operand x = standing(s, kGiB / 64);
+      const Operand y = standing(s, 8 * kGiB);
+      {
+        const auto scope = s.on(Stream::token_exchange);
+        Collective exchange{.kind = CollectiveKind::all_to_all, .group = s.group(kTwoRanks)};
+        exchange.transport = Transport::deepep;
+        exchange.multiprocessors = 20;
+        s.collective(exchange, x, standing(s, kGiB / 64));
+      }
+      s.fill(y);
+      s.close(Phase::steady_step);
+    };
+    // The kernel is stretched for as long as the exchange lasts.
+    return static_cast<double>(rig.run(overlap, 2).ranks[0].time.compute - rig.fill_time(8 * kGiB));
+  };
+  CHECK(exchange_time(2) / exchange_time(1) == Approx(2).epsilon(0.01));
+}
+
 TEST_CASE("exposed communication counts towards the collective that the compute stream waits for") {
   Rig rig;
   const auto write = [](Sketch& s) {
