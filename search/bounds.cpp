@@ -94,9 +94,12 @@ Bytes communicator_bytes(const Scenario& job, const PassFigures& figures, const 
   }
   const Bytes of_layers = std::accumulate(used.begin(), used.end(), Bytes{0});
   if (job.pp == 1) return of_layers;
-  const Count neighbours = earlier && later && layout.arrangement() == Arrangement::looped ? 2 : 1;
-  return of_layers +
-         2 * neighbours * costs.communicator_bytes(Placement(job, 0).outgoing(GroupRole::forward_link), true);
+  const Placement placement(job, static_cast<Rank>(rank * job.gpus / job.pp));
+  const auto both_ways = [&](const Group& link) { return 2 * costs.communicator_bytes(link, true); };
+  const Bytes before = both_ways(placement.incoming(GroupRole::forward_link));
+  const Bytes after = both_ways(placement.outgoing(GroupRole::forward_link));
+  if (layout.arrangement() != Arrangement::looped) return of_layers + (rank == 0 ? after : before);
+  return of_layers + (earlier ? before : 0) + (later ? after : 0);
 }
 
 /// The schedule played with nothing but the passes' own times: each waits for its rank and for its input.
@@ -214,10 +217,15 @@ Bounds::Bounds(const Scenario& job, const PassFigures& figures, std::span<const 
   }
   const Count other = layout_.other_embedding_rank(job.model->tied());
   if (other != 0 && layout_.copies() == 1) ranks_[other].whole.add(figures.embedding);
+  // The figures have the first stage's groups. Where stages straddle nodes, another's may need smaller buffers.
+  const Count stage = job.gpus / job.pp, node = policy_.costs().ranks_on_node();
+  const bool stages_alike = stage % node == 0 || node % stage == 0;
   for (Count rank = 0; rank < layout_.ranks(); ++rank) {
-    ranks_[rank].resident = job.machine->device.context_bytes() + policy_.device_bytes(ranks_[rank].whole) +
-                            policy_.communicator_bytes(ranks_[rank].whole) +
-                            communicator_bytes(job, figures, layout_, policy_.costs(), rank);
+    RankFigures& own = ranks_[rank];
+    own.resident = job.machine->device.context_bytes() + policy_.device_bytes(own.whole);
+    if (rank > 0 && !stages_alike) continue;
+    own.resident +=
+        policy_.communicator_bytes(own.whole) + communicator_bytes(job, figures, layout_, policy_.costs(), rank);
   }
 }
 

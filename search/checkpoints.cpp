@@ -13,7 +13,9 @@ Bytes checkpoint_bytes(const Scenario& scenario) {
   for (const Parameter& parameter : scenario.model->parameters)
     trained += parameter.trainable ? parameter.elements() : 0;
   const PrecisionPolicy types = precision_policy(scenario);
-  const Bytes master = types.master == types.compute ? 0 : size_of(types.master);
+  // DeepSpeed saves its partitions beside the model, even where they are no wider.
+  const bool has_masters = types.master != types.compute || scenario.deepspeed.half_master_weights;
+  const Bytes master = has_masters ? size_of(types.master) : 0;
   return trained * (size_of(types.compute) + master) +
          moment_bytes(spec_of(scenario.optimizer), trained, types.moments);
 }
