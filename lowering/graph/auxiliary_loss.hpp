@@ -14,8 +14,10 @@ class StoredAuxiliaryLosses {
  public:
   /// The forward pass of `layer` replaces the stored loss here.
   void replace(const Recorder& recorder, ModuleId layer) { losses_[layer].replaced_at = recorder.position(); }
-  /// Its recomputation stores one that these steps lead to.
-  void store(ModuleId layer, std::vector<Backward> steps) { losses_[layer].steps = std::move(steps); }
+  /// Its recomputation stores one that these steps lead to. A layer that is not recomputed keeps nothing.
+  void store(ModuleId layer, std::vector<Backward> steps) {
+    if (const auto loss = losses_.find(layer); loss != losses_.end()) loss->second.steps = std::move(steps);
+  }
 
   /// Ends the backward pass with the saved tensors alive, and releases them in `forward`. Returns their buffers, which
   /// the job's first forward pass must find allocated too.
