@@ -84,9 +84,10 @@ class TokenCounts {
   }
 
   [[nodiscard]] Value rows() const {
+    const std::vector<Count> layers = layers_of_experts();
     const Count first = first_expert();
     Value rows = Value::list();
-    for (const Count layer : layers_of_experts()) {
+    for (const Count layer : layers) {
       std::vector<double> row(experts());
       for (const auto& [expert, count] : counts_.at(layer)) row[expert - first] = count;
       const double tokens = std::accumulate(row.begin(), row.end(), 0.0) / static_cast<double>(moe_.top_k);

@@ -97,13 +97,13 @@ TEST_CASE("a stored scenario resolves to itself") {
 
 TEST_CASE("a stored scenario holds every key, and takes changes") {
   const ScratchFolder folder;
-  const Value stored = to_value(scenario_of("zero_stage: 3, offload_param: cpu, grad_accum: 2"));
-  const std::vector<std::string_view> left_open{
-      "trainer",   "accelerate", "moe.capacity_factor", "nodes",
-      "fsdp_wrap", "no_sync",    "transformer_engine",  "reentrant_checkpoint"};
+  const Scenario job = scenario_of("zero_stage: 3, offload_param: cpu, grad_accum: 2");
+  const Value stored = to_value(job);
+  const std::vector<std::string_view> left_open{"trainer", "accelerate", "moe.capacity_factor", "nodes",
+                                                "pipeline_layout"};
   for (const ScenarioKey& key : scenario_keys()) {
     INFO(key.name);
-    const bool optional = std::ranges::count(left_open, key.name) > 0;
+    const bool optional = std::ranges::count(left_open, key.name) > 0 || (key.applies != nullptr && !key.applies(job));
     CHECK(value_at(stored, key.name).is_null() == optional);
   }
   const std::string file = folder.write("a.json", to_json(stored));
@@ -227,7 +227,7 @@ TEST_CASE("wrong values and refused combinations name their key") {
            {"framework: fsdp2, offload_param: nvme", "host memory only"},
            {"framework: fsdp1, tp: 2", "FSDP1"},
            {"framework: fsdp1, pp: 2", "Use framework fsdp2"},
-           {"model: mixtral-8x7b, framework: fsdp2, ep: 2, shard_group: 4", "together with ep"},
+           {"model: mixtral-8x7b, framework: fsdp2, ep: 4, shard_group: 2", "each replica needs all experts"},
            {"framework: ddp, pp: 2", "DDP"},
            {"framework: megatron, zero_stage: 3", "optimizer only"},
            {"machine: a100-sxm-80gb, precision: fp8", "has no fp8"},
