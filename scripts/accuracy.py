@@ -27,13 +27,15 @@ ROOT = Path(__file__).resolve().parent.parent
 MACHINES = ROOT / "scenarios/machines"
 RUNTIME = ROOT / "scenarios/runtimes/torch.json"
 SUITES = {"deepspeed": "ZeRO", "fsdp1": "FSDP, DDP", "fsdp2": "FSDP, DDP", "ddp": "FSDP, DDP", "megatron": "Megatron"}
-COLOURS = {"ZeRO": "#2563eb", "FSDP, DDP": "#d97706", "Megatron": "#059669"}
+COLOURS = {"ZeRO": "#2563eb", "FSDP, DDP": "#d97706", "Megatron": "#059669", "MoE": "#be185d"}
 LEVELS = ("allocated", "reserved", "device")
 RUNS_FITTED_OF_A_SOURCE = 24  # so that one large sweep cannot outweigh the others
 SUSTAINED = "matmul.16bit.sustained"
 FLUSH_PRICE = "driver_us_per_gib"
 WITHOUT_LONG_SWEEP = ("b200-sxm",)  # GPUs on which no published microbenchmark ran as long as training does
-NEAREST_VALUES = {"flash1": "flash", "chunked_ce": "fused_ce", "gb200": "b200-sxm"}
+NEAREST_VALUES = {"flash1": "flash", "chunked_ce": "fused_ce"}
+# Reported, but not fitted on: like layouts of the same source, in other releases, ran twice as fast.
+DOUBTED_RUNS = {"bridge_summary-0021"}
 # Without these a run still counts as described: users' scenarios leave such things out too.
 MINOR_KEYS = {"versions", "training_loop", "autocast", "lora_dropout", "mlp_tiles", "padded"}
 # Every fit starts from these assumed values, which are also its priors, so that no earlier fit lives on in a new one.
@@ -51,17 +53,13 @@ MEANINGS = {  # a runtime's constants carry their own
     "overlap.compute_slowdown": "How many times as long a kernel takes beside a collective",
     SUSTAINED: "The matmul rate at the power limit over the rate in a short burst",
 }
-AS_RUN, NEAREST, EXPERTS = (
-    "Runs that a scenario can describe",
-    "Nearest jobs, dense or on one node",
-    "Nearest jobs, MoE at scale",
-)
 ORIGIN = "fitted to the step times of the published runs in docs/accuracy.md"
 
 
 @dataclass
 class Run:
     source: str
+    doubted: bool
     scenario: Json
     measured: Json
     nearest: bool  # the scenario lacks a setting that matters
@@ -69,13 +67,14 @@ class Run:
 
     @property
     def suite(self) -> str:
-        return SUITES[self.scenario["framework"]]
+        framework = self.scenario["framework"]
+        return "MoE" if self.scenario.get("ep", 1) > 1 and framework != "deepspeed" else SUITES[framework]
 
     @property
-    def kind(self) -> str:
-        if not self.nearest:
-            return AS_RUN
-        return EXPERTS if self.scenario.get("ep", 1) > 1 and self.scenario["gpus"] > 8 else NEAREST
+    def experts_span_nodes(self) -> bool:
+        return bool(
+            self.scenario.get("ep", 1) > 1 and self.scenario["gpus"] > self.scenario["machine"]["gpus_per_node"]
+        )
 
 
 @dataclass
@@ -100,14 +99,12 @@ def read_run(source: str, row: Json, schema: Json) -> Run:
     vocabulary = json.dumps(schema)
 
     def known(value: Any) -> Any:
-        if isinstance(value, dict) and "gpu" in value:
-            return {key: known(member) for key, member in value.items() if key != "nvlink_domain"}
         return NEAREST_VALUES.get(value, value) if isinstance(value, str) and value not in vocabulary else value
 
     given = row["scenario"]
     scenario = {key: known(value) for key, value in given.items() if key in schema["properties"]}
     changed = {key for key, value in given.items() if scenario.get(key) != value}
-    return Run(source, scenario, row["measured"], nearest=bool(changed - MINOR_KEYS))
+    return Run(source, row.get("id") in DOUBTED_RUNS, scenario, row["measured"], nearest=bool(changed - MINOR_KEYS))
 
 
 def read_runs(binary: Path, folder: Path) -> list[Run]:
@@ -136,9 +133,9 @@ def simulate_all(binary: Path, runs: list[Run]) -> list[Outcome]:
     """Also marks the runs that the fit takes."""
     with ThreadPoolExecutor(2) as pool:
         outcomes = [outcome for outcome in pool.map(lambda run: simulate(binary, run), runs) if outcome]
-    timed = [o for o in outcomes if "step_time_s" in o.run.measured]
+    timed = [o for o in outcomes if "step_time_s" in o.run.measured and not o.run.doubted]
     for outcome in timed:  # so few runs flush that the nearest jobs must help to price it
-        outcome.run.fitted = outcome.flushes and outcome.run.kind != EXPERTS
+        outcome.run.fitted = outcome.flushes and outcome.run.suite != "MoE"
     usable = [o.run for o in timed if not o.run.nearest and not o.flushes]
     for source in {run.source for run in usable}:
         of_source = [run for run in usable if run.source == source]
@@ -175,13 +172,13 @@ def table(heading: str, groups: dict[str, list[Outcome]]) -> str:
 
 
 def summary(outcomes: list[Outcome], refused: int) -> str:
-    as_run = [o for o in outcomes if o.run.kind == AS_RUN]
-    groups = {f"**{AS_RUN}**": as_run}
+    as_run = [o for o in outcomes if not o.run.nearest]
+    groups = {"**Runs that a scenario can describe**": as_run}
     groups |= {f"of them {suite}": [o for o in as_run if o.run.suite == suite] for suite in COLOURS}
     groups["of them not fitted on"] = [o for o in as_run if not o.run.fitted]
-    groups |= {f"**{kind}**": [o for o in outcomes if o.run.kind == kind] for kind in (NEAREST, EXPERTS)}
-    groups["**All that get an answer**"] = outcomes
-    return f"{table('', groups)}\n\nrankcast refuses another {refused} runs, whose layouts it cannot express."
+    groups["**Nearest jobs**"] = [o for o in outcomes if o.run.nearest]
+    groups["**All**"] = outcomes
+    return table("", groups) + (f"\n\nrankcast refuses another {refused} runs." if refused else "")
 
 
 def fitted_constants() -> str:
@@ -286,12 +283,16 @@ def report(binary: Path, runs: list[Run]) -> None:
 
 def fit_ranges(binary: Path, runs: list[Run]) -> None:
     outcomes = simulate_all(binary, [run for run in runs if not run.nearest])
-    profile = json.loads(RUNTIME.read_text())
-    for key, figure in (("time_error", "time"), ("memory_error", "allocated")):
-        ratios = [max(1 + error, 1 / (1 + error)) - 1 for error in errors_of(outcomes, figure)]
-        origin = "fitted to the errors on the published runs in docs/accuracy.md"
-        profile["constants"][key].update(value=round(p90(ratios), 2), origin=origin)
-    RUNTIME.write_text(json.dumps(profile, indent=2) + "\n")
+
+    def width(sample: list[Outcome], figure: str) -> float:
+        return p90([max(1 + error, 1 / (1 + error)) - 1 for error in errors_of(sample, figure)])
+
+    usual = width([outcome for outcome in outcomes if not outcome.run.experts_span_nodes], "time")
+    experts = width([outcome for outcome in outcomes if outcome.run.experts_span_nodes], "time")
+    origin = "fitted to the errors on the published runs in docs/accuracy.md"
+    store("time_error", round(usual, 2), origin=origin)
+    store("expert_time_error", round(math.sqrt(max(0, experts**2 - usual**2)), 2), origin=origin)
+    store("memory_error", round(width(outcomes, "allocated"), 2), origin=origin)
 
 
 def store(key: str, value: float, machine_profile: str = "gpu.spec.json", origin: str = ORIGIN) -> None:
