@@ -104,6 +104,7 @@ struct Scenario {
   DType moment_dtype = DType::fp32;
   Fp8Recipe fp8_recipe = Fp8Recipe::delayed;
   bool fp8_params = false;
+  bool fp8_swiglu_input = false;
   bool tf32 = false;
   AttentionKind attention = AttentionKind::sdpa;
   Kernels kernels = Kernels::eager;

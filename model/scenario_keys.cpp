@@ -98,6 +98,7 @@ std::vector<ScenarioKey> declare_keys() {
     member<&Scenario::moment_dtype>("moment_dtype", kMath, "fp32", "The type of the optimizer's moments, where the weights have an fp32 master").among({"fp32", "bf16"}),
     member<&Scenario::fp8_recipe>("fp8_recipe", kMath, "delayed", "How fp8 tensors are scaled").only(in_fp8),
     member<&Scenario::fp8_params>("fp8_params", kMath, "false", "Keep and gather the weights in fp8, without a 16-bit copy").only(in_fp8),
+    member<&Scenario::fp8_swiglu_input>("fp8_swiglu_input", kMath, "false", "Save the input of gated activations in fp8, as DeepSeek-V3's training does").only(in_fp8),
     member<&Scenario::tf32>("tf32", kMath, "false", "Run fp32 matmuls on tensor cores"),
     member<&Scenario::attention>("attention", kMath, "sdpa", "The attention kernel; flash is FlashAttention 2"),
     member<&Scenario::kernels>("kernels", kMath, "eager; fused for Megatron and the native runtime", "transformers' separate operations, fused ones (Liger, Transformer Engine), or torch.compile"),

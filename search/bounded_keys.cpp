@@ -50,7 +50,7 @@ BoundedKeys list_bounded_keys() {
            "transformer_engine", "reentrant_checkpoint", "activation_offload", "tiled_mlp", "mlp_tiles", "versions", "shared_expert_overlap",
            "routing", "routing_skew", "moe.capacity_factor", "moe.min_capacity", "moe.drop_tokens", "moe.pad_to_capacity",
            "moe.num_experts", "moe.top_k", "moe.every", "moe.residual", "mtp_layers", "images", "image_patches",
-           "freeze_vision", "lora_rank", "lora_targets", "base_bits",
+           "freeze_vision", "fp8_swiglu_input", "lora_rank", "lora_targets", "base_bits",
            // The specs and the schedule.
            "gpus", "grad_accum", "zero_stage", "shard_group", "overlap_comm", "fp8_params", "pp", "vpp",
            "pipeline_layout", "recompute_layers", "a2a_overlap",

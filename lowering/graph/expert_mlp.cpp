@@ -28,6 +28,29 @@ Tensor launch_each_expert(Tracer& t, Tensor y, Count experts, bool trained) {
   });
 }
 
+/// TEGroupedMLP._apply_bias. The routing weights have been applied already, so the bias needs them too. Python does
+/// that for each expert, in the weights' type, and joins the parts.
+Tensor add_weighted_bias(Tracer& t, const Tensor& rows, const Tensor& bias, const Tensor& weights, Count experts) {
+  const Shape wide = rows.shape().as(weights.dtype);
+  t.builder.host_task(HostTask::expert_launch, 2 * (experts - 1));
+  Tensor y = t.pointwise("weighted bias", wide, {weights, bias});
+  y = t.pointwise("expert output", wide, {rows, y});
+  y = t.copy("expert output", y, wide.dtype);
+  if (wide.dtype != rows.dtype) y = t.copy("expert output", y, rows.dtype);
+  return t.tape.record(
+      std::move(y), {rows.slot, bias.slot, weights.slot}, [&t, bias, weights, wide, experts](Step& step) {
+        t.builder.host_task(HostTask::expert_launch, 4 * (experts - 1));
+        const Tensor dy = step.dy[0].dtype == wide.dtype ? step.dy[0] : t.copy("cast gradient", step.dy[0], wide.dtype);
+        const auto summed = [&](const Tensor& factor, const Tensor& other) {
+          return t.opaque(Pattern::reduction, "summed gradient", factor.shape(),
+                          {t.pointwise("factor gradient", wide, {dy, other})});
+        };
+        if (step.wants(1)) step.dx[1] = summed(bias, weights);
+        if (step.wants(2)) step.dx[2] = summed(weights, bias);
+        step.dx[0] = t.copy("input gradient", dy, step.dy[0].dtype);
+      });
+}
+
 Tensor grouped_linear(Tracer& t, const Tensor& rows, ParameterId weight, ParameterId bias, MatmulForm form) {
   form.out = t.values_of(weight) / (form.groups * rows.width);
   const Tensor input = cast(t, rows, t.types.compute);
@@ -63,13 +86,17 @@ Tensor run_stacked_experts(Tracer& t, const ExpertRows& input, const Moe& moe, c
   y = grouped_linear(t, y, stacked.gate_up, stacked.gate_up_bias, form);
   if (padding) y = masked_fill(t, y, padding);
 
-  CheckpointWithoutOutput activation(t, t.scenario.recompute_modules.contains(RecomputedModule::moe_act));
+  const bool recomputed = t.scenario.recompute_modules.contains(RecomputedModule::moe_act);
+  if (recomputed && stacked.gated) y = narrowed_for_activation(t, y);
+  CheckpointWithoutOutput activation(t, recomputed);
   y = activation.run(std::array{y, input.weights}, [&t, &stacked](std::span<const Tensor> saved) {
     return weighted_activation(t, saved[0], saved[1], stacked);
   });
   form.name = "expert output";
-  y = grouped_linear(t, y, stacked.down, stacked.down_bias, form);
+  const bool weighs_bias = stacked.down_bias != kNone && input.weights;
+  y = grouped_linear(t, y, stacked.down, weighs_bias ? kNone : stacked.down_bias, form);
   y = activation.discard_until_gradient_of(std::move(y));
+  if (weighs_bias) y = add_weighted_bias(t, y, matmul_weight(t, stacked.down_bias), input.weights, form.groups);
   if (aligns) y = permute(t, y, "expert output");
   return padding ? masked_fill(t, y, padding) : y;
 }

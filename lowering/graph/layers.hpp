@@ -53,6 +53,8 @@ Tensor compressed_attention(Tracer& t, const Tensor& x, const CompressedAttentio
 
 /// function(gate) * up, on the halves of each row. `module` is the function's, if it has one.
 Tensor activate_packed(Tracer& t, const Tensor& gate_up, Activation function, ModuleId module = kNone);
+/// With `fp8_swiglu_input`, the copy that a gated activation saves. Gradients go past it, in their own type.
+Tensor narrowed_for_activation(Tracer& t, const Tensor& gate_up);
 /// What lies between the two matmuls of stacked experts, gated or not.
 Tensor activate_experts(Tracer& t, const Tensor& projected, const StackedExperts& experts);
 /// All of an MLP but its last, row-parallel, matmul.

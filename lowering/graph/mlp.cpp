@@ -112,6 +112,14 @@ Tensor tiled_mlp(Tracer& t, const Tensor& x, const Mlp& mlp) {
 
 }  // namespace
 
+// megatron/core/fusions/fused_bias_swiglu.py, fp8_input_store.
+Tensor narrowed_for_activation(Tracer& t, const Tensor& gate_up) {
+  if (!t.scenario.fp8_swiglu_input || !t.tape.recording || gate_up.dtype == DType::fp8) return gate_up;
+  Tensor narrow = t.copy("gate and up projections in fp8", gate_up, DType::fp8);
+  narrow.slot = gate_up.slot;
+  return narrow;
+}
+
 Tensor activate_packed(Tracer& t, const Tensor& gate_up, Activation function, ModuleId module) {
   const Count width = gate_up.width / 2;
   if (!t.code.fused) {
@@ -121,10 +129,12 @@ Tensor activate_packed(Tracer& t, const Tensor& gate_up, Activation function, Mo
     return multiply(t, gate, halves[1], "gated activation");
   }
   kernel::GatedActivate kernel{Direction::forward, function, width, true};
-  Tensor y = t.compute(kernel, "gated activation", gate_up.shape().wide(width), {gate_up});
+  const Shape shape = gate_up.dtype == DType::fp8 ? gate_up.shape().as(t.types.compute) : gate_up.shape();
+  Tensor y = t.compute(kernel, "gated activation", shape.wide(width), {gate_up});
   kernel.direction = Direction::backward;
-  return t.tape.record(std::move(y), {gate_up.slot}, [&t, kernel, gate_up](Step& step) {
-    step.dx[0] = t.compute(kernel, "input gradient", gate_up.shape(), {step.dy[0], gate_up});
+  const Tensor saved = narrowed_for_activation(t, gate_up);
+  return t.tape.record(std::move(y), {gate_up.slot}, [&t, kernel, saved, shape](Step& step) {
+    step.dx[0] = t.compute(kernel, "input gradient", shape, {step.dy[0], saved});
   });
 }
 

@@ -38,6 +38,8 @@ class SaverRules : Rules {
            "MXFP8 needs a Blackwell GPU", "Use blockwise or current");
     forbid(job_.fp8_params && !(buffered() && policy_.shards_state) && !policy_.shards_by_rows, "fp8_params",
            "needs Megatron's distributed optimizer or FSDP2", "Use one of these, or leave it out");
+    forbid(job_.fp8_swiglu_input && !job_.transformer_engine, "fp8_swiglu_input",
+           "only Megatron's fused activation has it", "Use Megatron with transformer_engine, or leave it out");
     forbid(job_.fp8_recipe == Fp8Recipe::delayed &&
                (recomputes(RecomputedModule::layernorm) || recomputes(RecomputedModule::moe_act)),
            "recompute_modules", "Megatron cannot recompute layernorm or moe_act under delayed scaling",
@@ -105,6 +107,7 @@ void assume_savers(Settings& settings) {
   if (settings.count("tp", 1) == 1) settings.correct("tp_overlap", false, "tp is 1");
   if (settings.at("precision") != "fp8") {
     settings.correct("fp8_params", false, "precision is not fp8");
+    settings.correct("fp8_swiglu_input", false, "precision is not fp8");
   } else if (settings.at("transformer_engine") != true) {
     settings.assume("fp8_recipe", "current", "torchao scales by each tensor's own maximum");
   }
@@ -120,6 +123,8 @@ void report_savers(const Scenario& job, Settings& settings) {
   const bool megatron = !spec.runs_transformers();
   warn_if_lacking(!megatron && !job.recompute_modules.empty(), "recompute_modules");
   warn_if_lacking(!megatron && !job.cuda_graphs.empty(), "cuda_graphs");
+  warn_if_lacking(job.fp8_swiglu_input && job.recompute_modules.contains(RecomputedModule::moe_act),
+                  "recomputation of moe_act from an input in fp8");
   warn_if_lacking(megatron && job.recompute == Recompute::per_op, "recompute per_op");
   warn_if_lacking(spec.has_zero_config() && job.moment_dtype != DType::fp32 && !job.deepspeed.half_optimizer_states,
                   "bf16 moments beside fp32 master weights");

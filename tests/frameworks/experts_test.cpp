@@ -24,7 +24,8 @@ Scenario expert_job(const std::string& keys, Count layers = 2) {
       "num_attention_heads: 8, num_key_value_heads: 8, vocab_size: 1024}}, framework: megatron, zero_stage: 1, "
       "seq_len: {}, gpus: 16}}",
       kHidden, layers, kTopK, kTokens);
-  return resolve_scenario({.keys = parse_yaml("{" + keys + "}", "test"), .defaults = parse_yaml(defaults, "test")}).scenario;
+  return resolve_scenario({.keys = parse_yaml("{" + keys + "}", "test"), .defaults = parse_yaml(defaults, "test")})
+      .scenario;
 }
 
 Prediction predicted(const Scenario& job, RankDetail detail = RankDetail::automatic) {
@@ -34,7 +35,8 @@ Prediction predicted(const Scenario& job, RankDetail detail = RankDetail::automa
 /// Calls `visit` for each operation of a steady step.
 template <class Visit>
 void for_each_step_op(const Program& program, Visit visit) {
-  for (const Call& call : program.calls(Phase::steady_step)) std::ranges::for_each(program.blocks[call.block].ops, visit);
+  for (const Call& call : program.calls(Phase::steady_step))
+    std::ranges::for_each(program.blocks[call.block].ops, visit);
 }
 
 /// The most that one exchange to the experts brings a rank, counting each copy that the library sends.
@@ -53,7 +55,8 @@ bool host_reads_counts(const std::string& keys) { return !lower_rank(expert_job(
 
 Bytes peak_of(const std::string& keys) {
   Bytes peak = 0;
-  for (const RankPrediction& rank : predicted(expert_job(keys, 8)).ranks) peak = std::max(peak, rank.usage.tensor_bytes.peak);
+  for (const RankPrediction& rank : predicted(expert_job(keys, 8)).ranks)
+    peak = std::max(peak, rank.usage.tensor_bytes.peak);
   return peak;
 }
 
@@ -96,7 +99,8 @@ TEST_CASE("the checker accepts every dispatcher in every mode") {
   for (const char* dispatcher : {"alltoall", "allgather", "deepep", "hybridep"}) {
     for (const char* mode :
          {"ep: 16, routing: learned", "ep: 4, tp: 2, pp: 2, grad_accum: 2", "ep: 8, expert_tp: 2, dispatch_dtype: fp8",
-          "expert_tp: 2, precision: fp8, recompute_modules: [moe_act]", "ep: 8, moe: {capacity_factor: 1}, recompute: full",
+          "expert_tp: 2, precision: fp8, fp8_recipe: current, fp8_swiglu_input: true, recompute_modules: [moe_act]",
+          "ep: 8, moe: {capacity_factor: 1}, recompute: full",
           "ep: 16, framework: fsdp2, zero_stage: 3, tp: 2, expert_tp: 1, recompute: full"}) {
       const std::string keys = fmt::format("dispatcher: {}, shared_expert_overlap: {}, {}", dispatcher,
                                            std::string(dispatcher) != "allgather", mode);
@@ -115,7 +119,22 @@ TEST_CASE("recomputing moe_act frees the activation's output in all layers but o
 }
 
 TEST_CASE("overlapped shared experts shorten the step") {
-  CHECK(predicted(expert_job("ep: 16, shared_expert_overlap: true")).step_time < predicted(expert_job("ep: 16")).step_time);
+  CHECK(predicted(expert_job("ep: 16, shared_expert_overlap: true")).step_time <
+        predicted(expert_job("ep: 16")).step_time);
+}
+
+TEST_CASE("a gated activation's input in fp8 saves a byte for each value, also where the activation runs again") {
+  constexpr Count kLayers = 8, kWidth = 2 * 1024;
+  const std::string job = "ep: 8, precision: fp8, fp8_recipe: blockwise, pp: 2, grad_accum: 1, ";
+  const auto saved = [&](const char* more) {
+    const auto forward = [&](const char* narrow) {
+      return predicted(expert_job(job + more + narrow, 2 * kLayers)).ranks[0].usage.tensor_bytes.forward;
+    };
+    return static_cast<double>(forward(", fp8_swiglu_input: false") - forward(", fp8_swiglu_input: true"));
+  };
+  const double routed_and_shared = kLayers * kTokens * (kTopK + 1) * kWidth;
+  CHECK(saved("recompute: none") == Approx(routed_and_shared).epsilon(0.15));
+  CHECK(saved("recompute_modules: [moe_act]") == Approx(routed_and_shared).epsilon(0.15));
 }
 
 TEST_CASE("each layer's busiest rank sets the time, and a rank's own load its memory") {
@@ -126,7 +145,8 @@ TEST_CASE("each layer's busiest rank sets the time, and a rank's own load its me
       counts[busy] = 7;
       rows.push_back(Value::list_of(counts));
     }
-    return expert_job(fmt::format("gpus: 8, ep: 8, micro_batch: 4, routing: {{counts: {}}}", to_json(Value::list(rows))));
+    return expert_job(
+        fmt::format("gpus: 8, ep: 8, micro_batch: 4, routing: {{counts: {}}}", to_json(Value::list(rows))));
   };
   const Prediction even = predicted(expert_job("gpus: 8, ep: 8, micro_batch: 4"));
   const Prediction together = predicted(busy_at(0, 0));

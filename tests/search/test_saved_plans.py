@@ -318,6 +318,7 @@ CHANGES = {  # key: (its values, the keys that it needs)
     "mtp_layers": ([1], {"lora_rank": 0}),
     "fp8_recipe": (["delayed", "current", "blockwise"], FP8),
     "fp8_params": ([True], FP8),
+    "fp8_swiglu_input": ([True], FP8),
     "moment_dtype": (["bf16"], {}),
     "tf32": ([True], {"precision": "fp32"}),
     "moe.pad_to_capacity": ([False], {"moe.capacity_factor": 2}),

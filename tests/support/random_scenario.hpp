@@ -182,6 +182,7 @@ class ScenarioDice {
     if (keys_.at("precision") == "fp8") {
       maybe(1, "fp8_recipe", {"delayed", "current", "blockwise"});
       maybe(2, "fp8_params", {true});
+      if (framework_ == "megatron") maybe(2, "fp8_swiglu_input", {true});
     }
     maybe(10, "objective", {"dpo"});
     if (keys_.find("lora_rank") != nullptr) maybe(2, "base_bits", {4, 8});

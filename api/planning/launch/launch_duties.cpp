@@ -195,6 +195,7 @@ void add_megatron_model(const Scenario& job, ScriptLines& duties) {
   duties.add_if(job.loss == LossKind::hf || job.loss == LossKind::fused_linear_ce,
                 fmt::format("compute the loss as {}", name_of(job.loss)));
   duties.add_if(job.kernels == Kernels::compiled, "use torch.compile");
+  duties.add_if(job.fp8_swiglu_input, "set activation_func_fp8_input_store in its config, for which there is no flag");
   duties.add_if(job.schedule != Schedule::one_f_one_b,
                 fmt::format("run the {} schedule, which Megatron lacks", spec_of(job.schedule).title));
   duties.add_if(job.dispatcher == Dispatcher::deepep || job.dispatcher == Dispatcher::hybridep,
