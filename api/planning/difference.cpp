@@ -10,20 +10,20 @@
 namespace rankcast {
 namespace {
 
-using Unit = ComparedFigure::Unit;
+using Unit = FigurePair::Unit;
 using Figures = std::map<std::string, double>;
 
 constexpr double kLeastShare = 0.005;  // of the peak or the step, or of a collective's own figure
 constexpr std::size_t kMostFigures = 8;
 
-double gap_of(const ComparedFigure& figure) { return std::abs(figure.recorded - figure.lowered); }
+double gap_of(const FigurePair& figure) { return std::abs(figure.recorded - figure.lowered); }
 
 /// What only one side has counts as 0 on the other.
-std::vector<ComparedFigure> differing(Figures recorded, Figures lowered, Unit unit, double whole) {
+std::vector<FigurePair> differing(Figures recorded, Figures lowered, Unit unit, double whole) {
   for (const auto& [name, amount] : lowered) recorded.try_emplace(name);
-  std::vector<ComparedFigure> figures;
+  std::vector<FigurePair> figures;
   for (const auto& [name, amount] : recorded) {
-    const ComparedFigure figure{name, unit, amount, lowered[name]};
+    const FigurePair figure{name, unit, amount, lowered[name]};
     if (gap_of(figure) > kLeastShare * (whole > 0 ? whole : amount)) figures.push_back(figure);
   }
   std::ranges::stable_sort(figures, std::greater(), gap_of);
@@ -71,8 +71,8 @@ Figures traffic_by_kind(const RankPrediction& rank, Count Traffic::* figure) {
 
 JobDifference difference(const PricedJob& recorded, const PricedJob& lowered) {
   const auto memory = [&](const char* name, Bytes PhaseMemory::* level) {
-    return ComparedFigure{name, Unit::bytes, static_cast<double>(recorded.peak().*level),
-                          static_cast<double>(lowered.peak().*level)};
+    return FigurePair{name, Unit::bytes, static_cast<double>(recorded.peak().*level),
+                      static_cast<double>(lowered.peak().*level)};
   };
   const RankPrediction& ours = recorded.worst_rank();
   const RankPrediction& theirs = lowered.worst_rank();

@@ -10,7 +10,7 @@
 
 namespace rankcast {
 
-struct ComparedFigure {
+struct FigurePair {
   enum class Unit : std::uint8_t { bytes, seconds, calls };
 
   std::string name;
@@ -18,16 +18,16 @@ struct ComparedFigure {
   double recorded = 0, lowered = 0;
 };
 
-constexpr auto names_of(ComparedFigure::Unit) {
-  using enum ComparedFigure::Unit;
-  return std::to_array<Named<ComparedFigure::Unit>>({{bytes, "bytes"}, {seconds, "seconds"}, {calls, "calls"}});
+constexpr auto names_of(FigurePair::Unit) {
+  using enum FigurePair::Unit;
+  return std::to_array<Named<FigurePair::Unit>>({{bytes, "bytes"}, {seconds, "seconds"}, {calls, "calls"}});
 }
 
 /// All but `totals` are of each job's fullest rank, and hold only what differs enough to matter, the most first.
 struct JobDifference {
-  std::vector<ComparedFigure> totals;
-  std::vector<ComparedFigure> categories, modules;  // tensors at the peak
-  std::vector<ComparedFigure> time, collectives;
+  std::vector<FigurePair> totals;
+  std::vector<FigurePair> categories, modules;  // tensors at the peak
+  std::vector<FigurePair> time, collectives;
 };
 
 /// Modules are compared where `lowered` was simulated with SimulationOptions::by_module.

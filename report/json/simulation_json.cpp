@@ -122,9 +122,9 @@ Value state_value(const PricedJob& priced) {
                         {"experts", part(peak.expert_state, priced.job.expert_replicas)}});
 }
 
-Value figures_value(const std::vector<ComparedFigure>& figures) {
+Value figures_value(const std::vector<FigurePair>& figures) {
   Value list = Value::list();
-  for (const ComparedFigure& figure : figures) {
+  for (const FigurePair& figure : figures) {
     list.push_back(Value::object({{"name", figure.name},
                                   {"unit", name_of(figure.unit)},
                                   {"recorded", figure.recorded},

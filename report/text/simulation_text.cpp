@@ -271,9 +271,9 @@ std::string time_lines(const PricedJob& priced, const Style& style) {
                             format_percent(rank.priced_by_bytes));
 }
 
-std::string format_in(ComparedFigure::Unit unit, double figure) {
-  if (unit == ComparedFigure::Unit::seconds) return format_seconds(figure);
-  return unit == ComparedFigure::Unit::bytes ? format_bytes(std::llround(figure)) : format_count(std::llround(figure));
+std::string format_in(FigurePair::Unit unit, double figure) {
+  if (unit == FigurePair::Unit::seconds) return format_seconds(figure);
+  return unit == FigurePair::Unit::bytes ? format_bytes(std::llround(figure)) : format_count(std::llround(figure));
 }
 
 }  // namespace
@@ -304,7 +304,7 @@ std::string render_difference(const JobDifference& difference, const Style& styl
         std::pair("collectives", &difference.collectives)}) {
     if (figures != &difference.totals && !figures->empty())
       table.rows.push_back({style.dim(fmt::format("  {}", heading))});
-    for (const ComparedFigure& figure : *figures) {
+    for (const FigurePair& figure : *figures) {
       const double gap = figure.recorded - figure.lowered;
       table.rows.push_back({(figures == &difference.totals ? "  " : "    ") + printable(figure.name),
                             format_in(figure.unit, figure.recorded), format_in(figure.unit, figure.lowered),
