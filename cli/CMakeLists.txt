@@ -6,4 +6,5 @@ set_property(SOURCE parse_flags.cpp PROPERTY COMPILE_OPTIONS -O0)
 
 add_executable(rankcast main.cpp)
 target_link_libraries(rankcast PRIVATE rankcast_cli rankcast_warnings)
+add_dependencies(rankcast rankcast_null_cuda)
 install(TARGETS rankcast)

@@ -52,11 +52,14 @@ bool same_file(const std::string& left, const std::string& right) {
 
 Arguments::Arguments(const Command& command, const std::vector<std::string>& words) : given_(Value::object()) {
   const std::vector<Option> own = options_of(command);
-  ParsedFlags parsed = parse_flags(command.name, with_scenario_flags(command), words);
+  const auto dashes = command.operands.then_command ? std::ranges::find(words, "--") : words.end();
+  if (dashes != words.end()) command_.assign(dashes + 1, words.end());
+  ParsedFlags parsed = parse_flags(command.name, with_scenario_flags(command), {words.begin(), dashes});
   if (parsed.operands.size() > command.operands.most) {
     throw InputError({.key = shown(parsed.operands[command.operands.most]),
                       .problem = fmt::format("rankcast {} does not expect this word", command.name),
-                      .remedy = fmt::format("See rankcast {} --help", command.name)});
+                      .remedy = command.operands.then_command ? "Put -- before the command to run"
+                                                              : fmt::format("See rankcast {} --help", command.name)});
   }
   for (const std::string& operand : parsed.operands) {
     operands_.push_back(spelt_choice(command.name, operand, command.operands.choices));
@@ -82,6 +85,7 @@ Arguments::Arguments(const Command& command, const std::vector<std::string>& wor
 void Arguments::check_output_file(const Option& option) const {
   const std::string path = *text(option.name);
   std::vector<std::string> others = operands_;
+  others.insert(others.end(), command_.begin(), command_.end());
   for (const auto& [name, values] : given_.members()) {
     if (name == option.name || name == option.may_replace) continue;
     for (const Value& value : values.items()) others.push_back(value.as_text());

@@ -33,6 +33,8 @@ class Arguments {
   [[nodiscard]] std::optional<OutputFile> output(std::string_view option, const OutputKind& kind) const;
 
   [[nodiscard]] const std::vector<std::string>& operands() const { return operands_; }
+  /// Where Operands::then_command is set.
+  [[nodiscard]] const std::vector<std::string>& command() const { return command_; }
   /// The first operand as the file, and the scenario flags, still as text, as the keys.
   [[nodiscard]] ScenarioRequest scenario() const;
 
@@ -40,7 +42,7 @@ class Arguments {
   void check_output_file(const Option& option) const;
 
   Value given_;  // a list of texts for each option
-  std::vector<std::string> operands_;
+  std::vector<std::string> operands_, command_;
 };
 
 }  // namespace rankcast

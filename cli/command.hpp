@@ -38,6 +38,7 @@ struct Option {
 struct Operands {
   std::size_t most = 1;
   std::vector<std::string> choices;  // otherwise they are scenario files
+  bool then_command = false;         // the words after "--" are a command line of their own
 };
 
 struct Example {

@@ -69,7 +69,8 @@ std::string command_help(const Command& command, const Style& style) {
     text += fmt::format(" [{}{}]", operands.choices.empty() ? "SCENARIO" : joined(operands.choices, "|"),
                         operands.most > 1 ? "..." : "");
   }
-  text += " [FLAGS]\n\n" + wrap("", command.description.empty() ? command.summary : command.description, style.width);
+  text += operands.then_command ? " [FLAGS] -- COMMAND\n\n" : " [FLAGS]\n\n";
+  text += wrap("", command.description.empty() ? command.summary : command.description, style.width);
   text += examples_help(command.examples, style) + help_heading("Flags", style);
   for (const Option& option : options_of(command)) text += option_help(option, "", style);
   return command.takes_scenario ? text + scenario_help(style) : text;

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <exception>
 #include <new>
+#include <sstream>
 #include <string>
 #include <system_error>
 #include <vector>
@@ -68,8 +69,11 @@ void print_answer(const std::string& text) {
 }
 
 ExitStatus report_error(std::string_view message, ExitStatus status) {
-  std::vector<std::string> lines = split(message, '\n');
-  for (std::string& line : lines) line = printable(line);
+  std::vector<std::string> lines;  // with their indentation, which a script's traceback needs
+  std::istringstream text{std::string(message)};
+  for (std::string line; std::getline(text, line);) {
+    if (!line.empty()) lines.push_back(printable(line));
+  }
   std::fputs(fmt::format("{} {}\n", style_of(stderr).bad("error:"), joined(lines, "\n  ")).c_str(), stderr);
   return status;
 }

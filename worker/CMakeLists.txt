@@ -1,10 +1,13 @@
 rankcast_component(worker USES model program LIBRARIES Boost::headers)
 
-# The PyTorch worker is plain Python, and lies beside the compiled workers.
+# The PyTorch worker and the dry run's are plain Python, and lie beside the compiled workers.
 set(workers ${PROJECT_BINARY_DIR}/libexec/rankcast)
 file(MAKE_DIRECTORY ${workers})
-foreach(name torch_worker.py rankcast_torch)
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/${name} ${workers}/${name} SYMBOLIC)
+foreach(name torch dry)
+  set(script ${PROJECT_SOURCE_DIR}/python/${name}_worker.py)
+  set(package ${PROJECT_SOURCE_DIR}/python/rankcast_${name})
+  file(CREATE_LINK ${script} ${workers}/${name}_worker.py SYMBOLIC)
+  file(CREATE_LINK ${package} ${workers}/rankcast_${name} SYMBOLIC)
+  install(FILES ${script} DESTINATION libexec/rankcast)
+  install(DIRECTORY ${package} DESTINATION libexec/rankcast PATTERN __pycache__ EXCLUDE)
 endforeach()
-install(FILES ${PROJECT_SOURCE_DIR}/python/torch_worker.py DESTINATION libexec/rankcast)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/python/rankcast_torch DESTINATION libexec/rankcast PATTERN __pycache__ EXCLUDE)

@@ -56,13 +56,6 @@ std::string among_workers(const std::string& name) {
   return {};
 }
 
-std::string required_worker(const std::string& name, InputError::Details otherwise) {
-  if (std::string path = among_workers(name); !path.empty()) return path;
-  const char* chosen = std::getenv("RANKCAST_WORKERS");
-  otherwise.problem = fmt::format("{} is not in {}", name, chosen != nullptr ? chosen : "this installation");
-  throw InputError(std::move(otherwise));
-}
-
 std::string worker_file(BackendKind backend) {
   return required_worker(
       fmt::format("rankcast-worker-{}", name_of(backend)),
@@ -125,6 +118,13 @@ WorkerCommand mpirun_command(Rank ranks, const std::string& folder) {
 }
 
 }  // namespace
+
+std::string required_worker(const std::string& name, InputError::Details otherwise) {
+  if (std::string path = among_workers(name); !path.empty()) return path;
+  const char* chosen = std::getenv("RANKCAST_WORKERS");
+  otherwise.problem = fmt::format("{} is not in {}", name, chosen != nullptr ? chosen : "this installation");
+  throw InputError(std::move(otherwise));
+}
 
 bool can_start_several_ranks() {
   const MpiFamily* family = find_workers_mpi();

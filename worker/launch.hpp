@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.hpp"
 #include "worker/process.hpp"
 #include "worker/workers.hpp"
 
@@ -14,6 +15,9 @@ struct WorkerCommand {
   Environment defaults;   // for variables that the user has not set
   Environment overrides;  // for those that extend the user's
 };
+
+/// The path of a file in the workers' folder. Where it is missing, throws `otherwise` with the problem filled in.
+std::string required_worker(const std::string& name, InputError::Details otherwise);
 
 /// Starts `ranks` workers on this machine, to serve the request in `folder`. Throws InputError if it cannot be done.
 WorkerCommand worker_command(const WorkerOptions& options, Rank ranks, const std::string& folder);

@@ -4,6 +4,7 @@ namespace rankcast {
 
 // Each is defined in the file of its name.
 Command simulate_command();
+Command dry_run_command();
 Command plan_command();
 Command compare_command();
 Command inspect_command();
@@ -16,8 +17,9 @@ Command completion_command();
 
 std::vector<Command> all_commands() {
   return {
-      simulate_command(), plan_command(),     compare_command(), inspect_command(), calibrate_command(),
-      run_command(),      validate_command(), list_command(),    schema_command(),  completion_command(),
+      simulate_command(), plan_command(),      compare_command(),    inspect_command(),
+      dry_run_command(),  calibrate_command(), run_command(),        validate_command(),
+      list_command(),     schema_command(),    completion_command(),
   };
 }
 

@@ -57,9 +57,23 @@ def check_stand_in():
     assert all("GPU" in steps[name]["summary"] and steps[name]["status"] == 2 for name in TORCH_STEPS)
 
 
+def check_dry_run():
+    script = """import torch
+model = torch.nn.Linear(4096, 4096).cuda()
+optimizer = torch.optim.SGD(model.parameters())
+while True:
+    model(torch.ones(8, 4096, device="cuda")).sum().backward()
+    optimizer.step()
+"""
+    done = rankcast("dry-run", "--json", "--", "python3", "-c", script)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["peak_allocated_bytes"] > 2 * 4 * 4096**2  # the weights and their gradient
+
+
 assert os.getuid() != 0
 check_python_package()
 check_cuda_worker_loads()
+check_dry_run()
 check_cpu()
 check_stand_in()
 assert {int(entry.name) for entry in Path("/proc").glob("[0-9]*")} <= {1, os.getpid()}, "a process is left"

@@ -26,6 +26,9 @@ NEEDS = {
     "rankcast validate --runtime torch --machine machine.json": "PyTorch and minutes",
     "rankcast calibrate --runtime torch --quick -o machine.json": "PyTorch and a minute",
     "srun -N 2 --ntasks-per-node 8 --gpus-per-node 8 rankcast calibrate --runtime torch -o cluster.json": "a cluster",
+    "rankcast dry-run --machine dgx-h100 --gpus 64 -- torchrun train.py": "PyTorch and a script",
+    "rankcast dry-run --program job.jsonl -- deepspeed --num_gpus 8 train.py": "PyTorch and a script",
+    "rankcast dry-run job.yaml -- python train.py": "PyTorch and a script",
 }
 
 
@@ -65,7 +68,8 @@ def check_parses(rankcast, command):
     if "--runtime torch" in command:
         done, missed = run_in_shell(rankcast, f"{command} --python ./absent"), "--python = ./absent"
     else:
-        done, missed = run_in_shell(rankcast, command, RANKCAST_WORKERS=str(rankcast.folder)), "--backend = cuda"
+        done = run_in_shell(rankcast, command, RANKCAST_WORKERS=str(rankcast.folder))
+        missed = "null-cuda.so is not in" if "dry-run" in command else "--backend = cuda"
     assert (done.returncode, missed in done.stderr) == (2, True), f"{command}\n{done.stderr}"
 
 

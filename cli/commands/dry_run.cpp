@@ -1,0 +1,89 @@
+#include "api/measuring/dry_run.hpp"
+
+#include <cstdio>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "cli/priced_outcome.hpp"
+#include "cli/progress.hpp"
+#include "report/json/dry_run_json.hpp"
+#include "report/json/simulation_json.hpp"
+#include "report/text/format.hpp"
+#include "report/text/simulation_text.hpp"
+
+namespace rankcast {
+namespace {
+
+/// A log gets a line for each step, and the script's own output takes the place of both.
+DryRun dry_run_with_progress(DryRunRequest request, bool shows_output) {
+  Progress progress;
+  if (shows_output) {
+    request.listener.output = [](std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); };
+  } else if (is_terminal(stderr)) {
+    request.listener.progress = [&](double share, std::string_view text) { progress.update(share, text); };
+  } else {
+    request.listener.progress = [shown = -1.0](double share, std::string_view text) mutable {
+      if (std::exchange(shown, share) != share) fmt::print(stderr, "{}\n", printable(text));
+    };
+  }
+  return dry_run(request);
+}
+
+Outcome run_dry_run(const Arguments& arguments, const Style& style) {
+  constexpr Count kFewestSteps = 2, kMostSteps = 1000;
+  const PricedOutputs outputs(arguments);
+  DryRunRequest request{.command = arguments.command(),
+                        .scenario = arguments.scenario(),
+                        .may_run_unconfined = arguments.flag("risk-files-and-network"),
+                        .options = outputs.options()};
+  request.steps = arguments.count("steps", kFewestSteps, kMostSteps).value_or(request.steps);
+  request.timeout_s = arguments.number("timeout", 1).value_or(request.timeout_s);
+  try {
+    const DryRun run = dry_run_with_progress(std::move(request), arguments.flag("show-output"));
+    if (outputs.program) outputs.program->write(run.program_text);
+    Outcome outcome =
+        outputs.outcome(run.priced, style, run.difference ? render_difference(*run.difference, style) : "");
+    outcome.document["recording"] = recording_value(run);
+    if (run.difference) outcome.document["difference"] = to_value(*run.difference);
+    return outcome;
+  } catch (const ScriptOutOfMemory& error) {
+    const Value document = Value::object({{"fits", false}, {"script_error", error.what()}});
+    return {.document = outputs.has_page ? Value() : document,  // there is nothing to draw
+            .text = fmt::format("{} {}\n", style.bad("Does not fit:"), printable(error.what())),
+            .status = ExitStatus::does_not_fit};
+  }
+}
+
+}  // namespace
+
+Command dry_run_command() {
+  return {
+      .name = "dry-run",
+      .summary = "Price your own training script, without a GPU",
+      .description =
+          "Runs an unmodified training command for a few steps as one rank on a null GPU, and reports as simulate "
+          "does. "
+          "It needs no weights. The kernel confines the script: what it writes is thrown away, and it has no network. "
+          "Of the scenario flags, --machine, --gpus, --nodes, --routing and --routing-skew apply to the script; a "
+          "scenario file or --model adds a job to compare it with. Exits with status 3 if the job does not fit, and 1 "
+          "if the script fails.",
+      .examples = {{"A script on 64 GPUs", "rankcast dry-run --machine dgx-h100 --gpus 64 -- torchrun train.py"},
+                   {"Keep the recording, for other machines",
+                    "rankcast dry-run --program job.jsonl -- deepspeed --num_gpus 8 train.py"},
+                   {"Where a script differs from its scenario", "rankcast dry-run job.yaml -- python train.py"}},
+      .operands = {.then_command = true},
+      .options = {trace_option(),
+                  program_option(),
+                  {"steps", OptionKind::text, "N", "Steps to run, of which the last is priced (default: 3)"},
+                  {"timeout", OptionKind::text, "SECONDS",
+                   "Stop a script that ends no step for this long (default: 600)"},
+                  {.name = "show-output", .help = "Show what the script prints, on standard error"},
+                  {.name = "risk-files-and-network",
+                   .help =
+                       "Where nothing can confine the script, run it all the same. It may then overwrite checkpoints "
+                       "and caches with zeros, delete files, and upload with your tokens"}},
+      .run = run_dry_run};
+}
+
+}  // namespace rankcast
