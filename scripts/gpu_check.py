@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Tries rankcast on one GPU: the self-check, training, and calibration and validation of both runtimes.
+"""Tries rankcast on one GPU: the self-check, training, calibration and validation of both runtimes, and a dry run.
 
 Each step has a share of the time and runs whatever the last did. One archive gets the raw samples, the profiles, the
 versions and every error.
@@ -49,6 +49,33 @@ for package in importlib.metadata.distributions():
     if re.match("torch|transformers|accelerate|deepspeed|flash|triton|numpy|nvidia", package.metadata["Name"] or ""):
         print(package.metadata["Name"], package.version)
 """
+# Is run both on the GPU and dry. Its last line has the figures of a steady step.
+TRAINING_SCRIPT = """
+import json, time, torch, transformers
+config = transformers.LlamaConfig(hidden_size=1024, intermediate_size=2816, num_hidden_layers=8, num_attention_heads=8)
+model = transformers.LlamaForCausalLM(config).cuda()
+optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+tokens = torch.randint(config.vocab_size, (2, 2048), device="cuda")
+dtype = torch.bfloat16 if torch.cuda.get_device_capability() >= (8, 0) else torch.float16
+for step in range(10):
+    if step == 5:
+        torch.cuda.synchronize()
+        torch.cuda.reset_peak_memory_stats()
+        start = time.perf_counter()
+    with torch.autocast("cuda", dtype):
+        loss = model(tokens, labels=tokens, use_cache=False).loss
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+torch.cuda.synchronize()
+print(json.dumps({
+    "step_time_s": (time.perf_counter() - start) / 5,
+    "peak_allocated_bytes": torch.cuda.max_memory_allocated(),
+    "peak_reserved_bytes": torch.cuda.max_memory_reserved(),
+}))
+"""
+DRY_RUN_SHARE = 20
+DRY_RUN_TOLERANCES = {"peak_allocated_bytes": 0.02, "peak_reserved_bytes": 0.10, "step_time_s": 0.15}
 GPU_FIELDS = "name,driver_version,memory.total,memory.used,power.limit,clocks.max.sm,mig.mode.current"
 
 
@@ -239,7 +266,8 @@ class Check:
 
     def run_step(self, step: Step, suffix: str = "") -> Result:
         name, start = step.name + suffix, time.monotonic()
-        share = step.share / sum(later.share for later in STEPS[STEPS.index(step) :])
+        later_shares = sum(later.share for later in STEPS[STEPS.index(step) :]) + DRY_RUN_SHARE * self.can_train()
+        share = step.share / later_shares
         limit_s = max((self.deadline - start - SECONDS_TO_STOP) * share, 1)
         command = Template(f"{step.command} {step.in_brief if self.brief else step.in_full}")
         words = command.substitute(half=f"{limit_s / 2:.1f}", most=max(int(limit_s * 0.7), 1)).split()
@@ -249,10 +277,17 @@ class Check:
         print(f"{name}, for at most {limit_s:.0f} s: rankcast {shlex.join(words)}", flush=True)
 
         status, output, errors = self.execute([self.rankcast, *words], limit_s)
+        self.keep_output(name, output, errors)
+        return self.keep_result(name, words, *judge(step, status, output, errors), status, start, limit_s)
+
+    def keep_output(self, name: str, output: bytes, errors: str) -> None:
         for extension, content in (("json", output), ("log", errors.encode())):
             if content:
                 (self.folder / f"{name}.{extension}").write_bytes(content)
-        outcome, summary = judge(step, status, output, errors)
+
+    def keep_result(
+        self, name: str, words: list[str], outcome: str, summary: str, status: int | None, start: float, limit_s: float
+    ) -> Result:
         if outcome not in RAN:
             outcome = "interrupted" if self.signal else outcome
             status = status if status in (2, 3) else 1  # bad input, and a job that does not fit
@@ -262,6 +297,37 @@ class Check:
         self.write_archive()
         print(f"  {outcome} after {seconds:.0f} s: {summary}".replace("\n", "\n    "), flush=True)
         return result
+
+    def can_train(self) -> bool:
+        """Whether PyTorch may be on a GPU here, which an attempt to calibrate it shows."""
+        attempts = [result for result in self.results if result.name == "calibrate-torch"]
+        return self.backend == "cuda" and all(result.outcome in RAN for result in attempts)
+
+    def compare_dry_run(self) -> None:
+        """Runs one script on the GPU and on the null GPU, priced with the profile that this GPU has just given."""
+        start = time.monotonic()
+        limit_s = max(self.deadline - start - SECONDS_TO_STOP, 1)
+        (self.folder / "train.py").write_text(TRAINING_SCRIPT)
+        script = [self.environment["RANKCAST_PYTHON"], "train.py"]
+        words = ["dry-run", "--machine", "machine-torch.json", "--program", "train.jsonl", "--json", "--", *script]
+        print(f"dry-run, for at most {limit_s:.0f} s: rankcast {shlex.join(words)}", flush=True)
+        reports = []
+        for name, command in (("dry-run-real", script), ("dry-run", [self.rankcast, *words])):
+            status, output, errors = self.execute(command, start + limit_s - time.monotonic())
+            self.keep_output(name, output, errors)
+            try:
+                report = json.loads(output)
+                reports.append({figure: float(report[figure]) for figure in DRY_RUN_TOLERANCES})
+            except (ValueError, LookupError, TypeError):
+                outcome = "timed out" if status is None else "failed"
+                self.keep_result("dry-run", words, outcome, last_words_of(errors), status, start, limit_s)
+                return
+        real, dry = reports
+        errors_of = {figure: dry[figure] / real[figure] - 1 for figure in DRY_RUN_TOLERANCES}
+        summary = ", ".join(f"{figure} {error:+.1%}" for figure, error in errors_of.items()) + " against the GPU"
+        agrees = all(abs(errors_of[figure]) <= most for figure, most in DRY_RUN_TOLERANCES.items())
+        outcome, status = ("passed", 0) if agrees else ("out of tolerance", OUT_OF_TOLERANCE)
+        self.keep_result("dry-run", words, outcome, summary, status, start, limit_s)
 
     def write_archive(self) -> None:
         """After every step, so that what was found outlasts a machine that is taken away."""
@@ -294,6 +360,8 @@ class Check:
             result = self.run_step(step)
             if step is STEPS[0] and result.outcome in ("failed", "timed out") and self.backend == "cuda":
                 self.recover_from_self_check(result)
+        if self.can_train() and not self.signal:
+            self.compare_dry_run()
 
     def conclude(self) -> int:
         """The first failure's exit status; else 4 if a prediction was out of tolerance."""
@@ -310,9 +378,13 @@ class Check:
         return failures[0].status if failures else max(result.status for result in self.results)
 
 
+def last_words_of(errors: str) -> str:
+    return "\n".join(errors.strip().splitlines()[-12:])[-2000:]
+
+
 def judge(step: Step, status: int | None, output: bytes, errors: str) -> tuple[str, str]:
     """The outcome, and the lines that say why."""
-    last_words = "\n".join(errors.strip().splitlines()[-12:])[-2000:]
+    last_words = last_words_of(errors)
     if status is None:
         return "timed out", last_words
     try:

@@ -12,12 +12,13 @@ from pathlib import Path
 import pytest
 
 GPU_CHECK = Path(__file__).resolve().parents[2] / "scripts/gpu_check.py"
-STEPS = ["self-check", "run", "calibrate", "validate", "calibrate-torch", "validate-torch"]
+STEPS = ["self-check", "run", "calibrate", "validate", "calibrate-torch", "validate-torch", "dry-run"]
 MOCK = """#!{python} -S
 import json, os, signal, sys, time
 words = sys.argv[1:]
 step = "self-check" if "--self-check" in words else words[0] + "-torch" * ("torch" in words)
 report = dict(device="a mock", checks=[], loss=[2, 1], fits=[], figures=[], scenarios=[], median_step_time_error=0.3)
+report.update(step_time_s=0.1, peak_allocated_bytes=1000, peak_reserved_bytes=1200)
 status = 0
 def hang():
     open({pid_file!r}, "w").write(str(os.getpid()))
@@ -41,7 +42,7 @@ class GpuCheck:
         mock.chmod(0o755)
         return subprocess.Popen(
             [sys.executable, GPU_CHECK, "--installation", self.folder, self.folder / "out.tar.gz", *words],
-            env=os.environ | variables,
+            env=os.environ | {"RANKCAST_PYTHON": str(mock)} | variables,  # as Python, it answers for train.py
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
@@ -72,7 +73,7 @@ def test_every_step_runs_whatever_the_last_did(gpu_check):
         "validate-torch": "status = 4",
     }
     assert gpu_check(behaviour, "--backend", "cuda", "--seconds", "25") == 1
-    outcomes = ["passed", "failed", "failed", "timed out", "passed", "out of tolerance"]
+    outcomes = ["passed", "failed", "failed", "timed out", "passed", "out of tolerance", "passed"]
     assert gpu_check.outcomes() == dict(zip(STEPS, outcomes, strict=True))
     assert gpu_check.files()["calibrate.log"] == b"no such kernel\n"
     assert gpu_check.hung_step_is_gone()
@@ -84,6 +85,20 @@ def test_every_step_runs_whatever_the_last_did(gpu_check):
 )
 def test_an_inaccurate_prediction_is_told_from_a_failure(gpu_check, behaviour, status):
     assert gpu_check({"validate-torch": behaviour}) == status
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "outcome", "summary"),
+    [
+        ({"dry-run": "report['peak_allocated_bytes'] = 1010"}, "passed", "peak_allocated_bytes +1.0%"),
+        ({"train.py": "report['step_time_s'] = 0.2"}, "out of tolerance", "step_time_s -50.0%"),
+        ({"train.py": "sys.exit('CUDA error')"}, "failed", "CUDA error"),
+    ],
+)
+def test_a_dry_run_is_compared_with_the_real_one(gpu_check, behaviour, outcome, summary):
+    gpu_check(behaviour)
+    step = json.loads(gpu_check.files()["summary.json"])["steps"][-1]
+    assert (step["name"], step["outcome"]) == ("dry-run", outcome) and summary in step["summary"]
 
 
 def test_goes_on_without_cudnn_if_that_crashes(gpu_check):
