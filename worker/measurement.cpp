@@ -34,7 +34,7 @@ std::array<Count, Size> read_fixed(const Value& list) {
 }
 
 Value write_usage(const RankUsage& usage) {
-  const auto& [at_rest, forward, backward, step, peak] = usage.tensor_bytes;
+  const auto& [at_rest, forward, backward, step, peak, generation, scoring] = usage.tensor_bytes;  // no RL is run
   Value collectives = Value::list();
   for (const Traffic& traffic : usage.collectives) collectives.push_back(Value::list({traffic.calls, traffic.bytes}));
   return Value::object({{"tensor_bytes", Value::list({at_rest, forward, backward, step, peak})},
