@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "base/error.hpp"
+#include "lowering/generation.hpp"
 #include "lowering/step_calls.hpp"
 
 namespace rankcast {
@@ -70,6 +71,7 @@ Program compose_program(Lowering& lowering, const PolicyHooks& policy) {
   finish_phase(builder, Phase::load, Section::setup);
   policy.start();
   StepCalls passes(lowering, policy);
+  start_generation_engine(lowering);
   finish_phase(builder, Phase::start, Section::setup);
 
   for (const ParameterUse& use : lowering.graph.weight_uses) bind_use(program, use, policy.weight(use.parameter));
@@ -87,6 +89,10 @@ Program compose_program(Lowering& lowering, const PolicyHooks& policy) {
   builder.fill(program.loss);
   const BlockId clear_loss = builder.finish_block(Section::forward);
   for (const Phase phase : {Phase::first_step, Phase::steady_step}) {
+    if (lowering.loop.generates) {
+      generate_samples(lowering);
+      finish_phase(builder, phase, Section::generation);
+    }
     program.calls(phase).push_back({clear_loss});
     passes.add_to(phase);
     policy.step(phase == Phase::first_step);

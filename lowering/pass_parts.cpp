@@ -16,7 +16,8 @@ class PassReplay {
         key_(key),
         step_(step),
         pass_(traced_pass(lowering.graph, key)),
-        section_(section_of(key.direction)) {}
+        section_(key.direction == Direction::forward && !lowering.loop.scoring.empty() ? Section::scoring
+                                                                                       : section_of(key.direction)) {}
 
   std::vector<PassPart> run() {
     policy_.begin(step_);
@@ -93,6 +94,7 @@ class PassReplay {
     kind_ = exchanges || cut.kind == Cut::Kind::weights ? cut.kind : Cut::Kind::compute;
     if (cut.kind == Cut::Kind::input) parts_.push_back({cut.kind, links_.ahead() ? kNone : links_.receive(key_, cut)});
     if (cut.kind == Cut::Kind::output) parts_.push_back({cut.kind, links_.send(key_, cut)});
+    if (cut.kind == Cut::Kind::scored) section_ = Section::forward;
     if (cut.kind != Cut::Kind::weight_pass) return;
     parts_.push_back({cut.kind});
     section_ = Section::weight_gradient;

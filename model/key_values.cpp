@@ -8,6 +8,7 @@
 #include "base/quantity.hpp"
 #include "base/suggest.hpp"
 #include "base/text.hpp"
+#include "model/path_pattern.hpp"
 #include "model/scenario_keys.hpp"
 
 namespace rankcast {
@@ -86,7 +87,19 @@ class KeyChecker {
     if (given_.is_object() || (given_.is_list() && key_.name == "routing")) return given_;
     const std::string_view text = given_.is_text() ? trimmed(given_.as_text()) : std::string_view();
     if (text.empty()) fail("is no name, path or object", "Give one of these");
+    if (key_.name == "versions" && !text.starts_with('{')) return releases(text);
     return text.starts_with('{') ? parse_document(text, std::string(key_.name)) : Value(text);
+  }
+
+  /// "transformers=4.57,trl==1.3", as a flag has them.
+  [[nodiscard]] Value releases(std::string_view text) const {
+    Value versions = Value::object();
+    for (const auto& pin : split(text, ',')) {
+      const std::size_t sign = pin.find('='), release = pin.find_first_not_of('=', sign);
+      if (release == std::string::npos) fail("is no list of releases", "Write it as transformers=4.57,trl=1.3");
+      versions[trimmed(std::string_view(pin).substr(0, sign))] = trimmed(std::string_view(pin).substr(release));
+    }
+    return versions;
   }
 
   [[nodiscard]] Value items() const {
@@ -99,6 +112,8 @@ class KeyChecker {
   }
 
   [[nodiscard]] Value names() const {
+    // To PEFT a single string is a regular expression, whose commas and brackets are its own.
+    if (given_.is_text() && is_path_pattern(given_.as_text())) return Value::list({trimmed(given_.as_text())});
     Value list = items();
     if (list.items().empty() || list.items().size() > kMostNames ||
         !std::ranges::all_of(list.items(), &Value::is_text)) {

@@ -17,6 +17,7 @@
 #include "model/resolution/inputs.hpp"
 #include "model/resolution/replacements.hpp"
 #include "model/resolution/savers.hpp"
+#include "model/resolution/tuning.hpp"
 #include "model/scenario_keys.hpp"
 
 namespace rankcast {
@@ -52,6 +53,16 @@ std::vector<std::string_view> keys_that_matter(const Scenario& scenario) {
   add_if(scenario.objective != Objective::lm, "objective");
   add_if(scenario.lora_rank > 0, "lora_rank");
   add_if(scenario.lora_rank > 0, "lora_targets");
+  add_if(scenario.lora_rank > 0 || scenario.objective != Objective::lm, "training_loop");
+  add_if(scenario.padded, "padded");
+  add_if(scenario.lora_dropout > 0, "lora_dropout");
+  add_if(scenario.generation_share > 0, "generation_share");
+  add_if(scenario.load_dtype.has_value(), "load_dtype");
+  add_if(scenario.spec().sharding == Sharding::flat_units && !scenario.backward_prefetch, "backward_prefetch");
+  add_if(has_moe && scenario.lora_rank > 0, "lora_experts");
+  add_if(has_moe && scenario.base_bits < 16, "quantize_experts");
+  add_if(scenario.objective != Objective::lm && scenario.objective != Objective::reward, "reference");
+  add_if(scenario.objective == Objective::grpo || scenario.objective == Objective::ppo, "reward_model");
   return keys;
 }
 
@@ -142,6 +153,7 @@ Scenario settle(Settings& settings, const ScenarioInputs::Loaded& loaded) {
   warn_of_idle_keys(scenario, settings);
   report_replacements(scenario, settings);
   report_savers(scenario, settings);
+  report_tuning(scenario, settings);
   scenario.unmodelled = settings.unmodelled();
   if (!under_deepspeed) std::erase_if(scenario.unmodelled, [](const auto& each) { return each.key == "deepspeed"; });
   for (const Unmodelled& setting : scenario.unmodelled) settings.warn(describe(setting));

@@ -64,7 +64,11 @@ class Adviser {
 
   Advice remedies() && {
     try_single_moves();
-    if (std::ranges::all_of(remedies_, [](const Pile& pile) { return pile.reach() > Reach::settings; })) combine();
+    if (std::ranges::all_of(remedies_, [](const Pile& pile) { return pile.reach() > Reach::settings; }))
+      combine(Reach::hardware);
+    // A fine-tuner seldom has more GPUs, and would rather quantise.
+    const auto needs_hardware = [](const Pile& pile) { return pile.reach() == Reach::hardware; };
+    if (fine_tunes() && std::ranges::all_of(remedies_, needs_hardware)) combine(Reach::mathematics);
     std::ranges::stable_sort(remedies_, {},
                              [](const Pile& pile) { return std::pair(pile.reach(), pile.moves.size()); });
     for (Pile& pile : remedies_) advice_.remedies.push_back(tip_of(std::move(pile)));
@@ -75,6 +79,10 @@ class Adviser {
  private:
   static bool relieves(const Trial& after, const Trial& before) {
     return after.fullness.worst() < (1 - kLeastRelief) * before.fullness.worst();
+  }
+
+  [[nodiscard]] bool fine_tunes() const {
+    return job_.scenario().lora_rank > 0 || job_.scenario().training_loop != LoopKind::plain;
   }
 
   [[nodiscard]] bool fits(const Trial& trial) const { return !trial.is_sketch() && trial.keeps(headroom_); }
@@ -91,7 +99,8 @@ class Adviser {
       notes.push_back(fmt::format("{:.3g} times the global batch, from {} to {}",
                                   static_cast<double>(after) / static_cast<double>(before), before, after));
     }
-    return {changes_of(pile.moves), fmt::to_string(fmt::join(notes, ", ")), std::move(pile.trial)};
+    const bool alters = pile.reach() == Reach::mathematics || after != before;
+    return {changes_of(pile.moves), fmt::to_string(fmt::join(notes, ", ")), std::move(pile.trial), alters};
   }
 
   /// A sketch that may fit is simulated in full.
@@ -169,14 +178,15 @@ class Adviser {
     }
   }
 
-  /// The first move from `pile` that helps, among those that leave the mathematics alone.
-  std::optional<Pile> go_further(const Pile& pile, std::vector<Value>& useless) {
+  /// The first move from `pile` that helps, among those that need nothing but settings, a library or what `toll` names.
+  std::optional<Pile> go_further(const Pile& pile, Reach toll, std::vector<Value>& useless) {
     const Value made = changes_of(pile.moves);
     for (const Move& move : moves_that_may_help(pile.trial)) {
       const bool undoes = std::ranges::any_of(move.changes.members(), [&](const Value::Member& change) {
         return (change.value == "none" || change.value == false) && made.find(change.key) != nullptr;
       });
-      const bool costly = move.toll.reach == Reach::mathematics || move.changes.at("offload_optimizer") == "nvme";
+      const bool costly = (move.toll.reach > Reach::library && move.toll.reach != toll) ||
+                          move.changes.at("offload_optimizer") == "nvme";
       if (costly || undoes || std::ranges::count(useless, move.changes) > 0) continue;
       std::optional<Pile> next = attempt(with_move(pile.moves, move));
       if (next && (fits(next->trial) || relieves(next->trial, pile.trial))) return next;
@@ -187,11 +197,11 @@ class Adviser {
 
   /// Piles up moves that help until the job fits. One that did nothing gets a second turn, since the peak may have
   /// moved to where it acts.
-  void combine() {
+  void combine(Reach toll) {
     Pile pile{{}, job_};
     std::vector<Value> useless;
     for (bool progressed = false; pile.moves.empty() || !fits(pile.trial);) {
-      std::optional<Pile> next = go_further(pile, useless);
+      std::optional<Pile> next = go_further(pile, toll, useless);
       if (!next && !progressed) return;
       progressed = next.has_value();
       if (!next || next->trial.fullness.worst() < kLargeRelief * pile.trial.fullness.worst()) useless.clear();

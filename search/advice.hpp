@@ -13,6 +13,7 @@ struct Tip {
   Value changes;     // to the job that is advised on
   std::string note;  // what they cost beyond time, if anything
   Trial trial;
+  bool alters_mathematics = false;  // the job would then learn something else, or in other number types
 };
 
 struct Advice {

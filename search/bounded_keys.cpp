@@ -28,7 +28,12 @@ BoundedKeys list_bounded_keys() {
       {"dispatcher", {"alltoall", "allgather", "deepep", "hybridep"}},
       {"dispatch_dtype", {"bf16", "fp8"}},
       {"fp8_recipe", {"delayed", "current", "blockwise", "mxfp8"}},
-      {"objective", {"lm", "dpo"}},
+      {"objective", {"lm", "dpo", "kto", "reward", "grpo", "ppo"}},
+      {"reference", {"online", "precomputed", "none"}},
+      {"activation_offload_api", {"checkpoint", "hooks"}},
+      {"training_loop", {"plain", "transformers", "trl"}},
+      {"load_dtype", {"fp32", "bf16", "fp16"}},
+      {"adapter_dtype", {"fp32", "bf16", "fp16"}},
       // These through model/specs/ and the schedule's actions.
       {"framework", {"deepspeed", "fsdp1", "fsdp2", "ddp", "megatron"}},
       {"offload_optimizer", {"none", "cpu", "nvme"}},
@@ -50,12 +55,14 @@ BoundedKeys list_bounded_keys() {
            "transformer_engine", "reentrant_checkpoint", "activation_offload", "tiled_mlp", "mlp_tiles", "versions", "shared_expert_overlap",
            "routing", "routing_skew", "moe.capacity_factor", "moe.min_capacity", "moe.drop_tokens", "moe.pad_to_capacity",
            "moe.num_experts", "moe.top_k", "moe.every", "moe.residual", "mtp_layers", "images", "image_patches",
-           "freeze_vision", "fp8_swiglu_input", "lora_rank", "lora_targets", "base_bits",
+           "freeze_vision", "fp8_swiglu_input", "lora_rank", "lora_targets", "base_bits", "lora_dropout", "lora_experts", "dora",
+           "modules_to_save", "quantize_experts", "padded", "autocast", "reward_model", "prompt_share",
            // The specs and the schedule.
            "gpus", "grad_accum", "zero_stage", "shard_group", "overlap_comm", "fp8_params", "pp", "vpp",
            "pipeline_layout", "recompute_layers", "a2a_overlap",
            // They add, or cost nothing.
-           "pin_memory", "nvme_path", "zero_init", "no_sync", "moe.max_group_size", "lr", "betas", "weight_decay",
+           "pin_memory", "nvme_path", "zero_init", "no_sync", "backward_prefetch", "generation_share", "generation_sleep",
+           "moe.max_group_size", "lr", "betas", "weight_decay",
            "grad_clip"}) {
     keys[key] = {};
   }

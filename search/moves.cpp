@@ -8,6 +8,7 @@
 #include "model/pipeline_layout.hpp"
 #include "model/scenario_keys.hpp"
 #include "model/scenario_names.hpp"
+#include "model/specs/optimizer.hpp"
 #include "search/changes.hpp"
 #include "search/recomputations.hpp"
 #include "search/sizes.hpp"
@@ -16,6 +17,7 @@ namespace rankcast::search {
 namespace {
 
 constexpr Toll kLiger{Reach::library, "needs Liger"};
+constexpr Toll kQuantises{Reach::mathematics, "quantises the frozen weights"};
 constexpr Toll kOtherMathematics{Reach::mathematics, "changes the mathematics"};
 
 class MoveList {
@@ -28,6 +30,7 @@ class MoveList {
     add_if(job_.spec().wraps_modules(), {{"fsdp_wrap", "layer"}});
     add_if(job_.spec().wraps_modules() && job_.grad_accum > 1, {{"no_sync", false}});
     add_if(job_.moe.num_experts > 0 && job_.recompute == Recompute::full, {{"reentrant_checkpoint", true}});
+    spare_other_models();
     shrink_batch();
     add_if(job_.optimizer == OptimizerKind::adamw_foreach || job_.optimizer == OptimizerKind::adamw_loop,
            {{"optimizer", "adamw_fused"}});
@@ -42,12 +45,10 @@ class MoveList {
     shard_further();
     spread_model();
     offload_further();
-    add_if(!megatron(), {{"loss", "fused_linear_ce"}}, kLiger);
+    add_if(!megatron() && builds_logits(), {{"loss", "fused_linear_ce"}}, kLiger);
     add_gpus();
     add_if(megatron() && job_.zero_stage == 1, {{"moment_dtype", "bf16"}}, kOtherMathematics);
-    add_if(job_.seq_len > 1, {{"seq_len", job_.seq_len / 2}}, kOtherMathematics);
-    add_if(job_.lora_rank == 0, {{"lora_rank", 16}}, {Reach::mathematics, "trains adapters only"});
-    add_if(job_.lora_rank > 0, {{"base_bits", 4}}, {Reach::mathematics, "quantises the frozen weights"});
+    train_less();
     return std::move(moves_);
   }
 
@@ -68,7 +69,13 @@ class MoveList {
 
   std::vector<Move> never_chosen() && {
     const Device& device = job_.machine->device;
-    add_if(!megatron() && job_.kernels == Kernels::eager, {{"kernels", "fused"}, {"loss", "fused_linear_ce"}}, kLiger);
+    const Value fused_loss = builds_logits() ? Value("fused_linear_ce") : present_.at("loss");
+    add_if(!megatron() && job_.kernels == Kernels::eager, {{"kernels", "fused"}, {"loss", fused_loss}}, kLiger);
+    precompute_reference();
+    // Without the samples' lengths, every sequence counts as full already.
+    add_if(!job_.lengths.is_null() && job_.objective == Objective::lm, {{"packing", true}, {"padded", false}},
+           {Reach::mathematics, "puts more samples into a step"});
+    add_if(job_.lora_rank > 0 && job_.base_bits == 16, {{"base_bits", 4}}, kQuantises);
     add_if(device.supports(DType::fp8), {{"attention", "flash3"}}, {Reach::library, "needs FlashAttention 3"});
     add_if(!device.supports(DType::fp8) && job_.attention == AttentionKind::eager, {{"attention", "flash"}},
            {Reach::library, "needs FlashAttention 2"});
@@ -96,6 +103,43 @@ class MoveList {
   }
   void add_if(bool applies, std::initializer_list<Value::Member> wanted, Toll toll = {}) {
     if (applies) add(wanted, toll);
+  }
+
+  /// Liger's fused loss gives a mean, so the objectives that need each token's log-probability have their own.
+  [[nodiscard]] bool builds_logits() const {
+    return job_.loss != LossKind::chunked_logprob && job_.objective == Objective::lm;
+  }
+
+  void precompute_reference() {
+    const bool pairs = job_.objective == Objective::dpo || job_.objective == Objective::kto;
+    add_if(pairs && job_.reference == Reference::online, {{"reference", "precomputed"}},
+           {Reach::settings, "costs one pass over the data first"});
+  }
+
+  void spare_other_models() {
+    if (job_.lora_rank == 0) precompute_reference();
+    add_if(job_.generation_share > 0, {{"generation_sleep", true}});
+    add_if(job_.generation_share > 0.1, {{"generation_share", job_.generation_share / 2}},
+           {Reach::settings, "generates more slowly"});
+    const bool needs_log_probs = job_.objective != Objective::lm && job_.objective != Objective::reward;
+    add_if(!megatron() && needs_log_probs && job_.loss == LossKind::hf, {{"loss", "chunked_logprob"}},
+           {Reach::library, "needs a recent TRL"});
+  }
+
+  /// In the order in which a fine-tuner would give them up.
+  void train_less() {
+    const bool adapters = job_.lora_rank > 0, casts_model = megatron() || deepspeed();
+    add_if(job_.load_dtype == DType::fp32 && adapters && !casts_model, {{"load_dtype", "bf16"}},
+           {Reach::mathematics, "loads the frozen weights in 16 bits"});
+    add_if(!adapters && !casts_model && spec_of(job_.optimizer).quantisation_block == 0 &&
+               spec_of(job_.optimizer).moments == 2 && job_.offload_optimizer == Offload::none &&
+               job_.runtime == Runtime::torch,
+           {{"optimizer", "adamw_8bit"}}, {Reach::mathematics, "quantises the optimizer's states"});
+    add_if(!adapters, {{"lora_rank", 16}}, {Reach::mathematics, "trains adapters only"});
+    add_if(adapters && job_.base_bits > 4, {{"base_bits", 4}}, kQuantises);
+    add_if(job_.base_bits < 16 && has_experts(*job_.model), {{"quantize_experts", true}},
+           {Reach::mathematics, "quantises the experts, as axolotl can"});
+    add_if(job_.seq_len > 1, {{"seq_len", job_.seq_len / 2}}, {Reach::mathematics, "cuts samples shorter"});
   }
 
   void shrink_sizes() {

@@ -64,7 +64,9 @@ std::vector<Tip> find_suggestions(const Space& space, const Trial& plan, const S
     const bool smaller = moved->fullness.device < (1 - kLeastSaving) * plan.fullness.device;
     if (!best && smaller && moved->keeps(options.headroom) && !brings_doubt(plan.scenario(), moved->scenario()))
       best = std::move(moved);
-    if (best) tips.push_back({changes_between(plan, *best, move), std::string(move.toll.note), std::move(*best)});
+    if (best)
+      tips.push_back({changes_between(plan, *best, move), std::string(move.toll.note), std::move(*best),
+                      move.toll.reach == Reach::mathematics});
   }
   return tips;
 }

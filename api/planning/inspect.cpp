@@ -36,7 +36,8 @@ Scenario on_one_gpu(Scenario scenario) {
   scenario.routing_skew = 1;
   scenario.objective = Objective::lm;
   // This loss takes its gradient in the forward pass, which would blur the count.
-  if (scenario.loss == LossKind::fused_linear_ce) scenario.loss = LossKind::fused_ce;
+  if (scenario.loss == LossKind::fused_linear_ce || scenario.loss == LossKind::chunked_logprob)
+    scenario.loss = LossKind::fused_ce;
   return scenario;
 }
 

@@ -90,8 +90,14 @@ std::string describe_settings(const Scenario& scenario) {
        {std::pair("optimizer", scenario.offload_optimizer), std::pair("parameters", scenario.offload_param)}) {
     if (tier != Offload::none) parts.push_back(fmt::format("{} on {}", name, tier == Offload::cpu ? "CPU" : "NVMe"));
   }
-  if (scenario.lora_rank > 0) parts.push_back(fmt::format("LoRA rank {}", scenario.lora_rank));
-  if (scenario.objective == Objective::dpo) parts.emplace_back("DPO");
+  if (scenario.lora_rank > 0) {
+    parts.push_back(fmt::format("{}{} rank {}", scenario.base_bits < 16 ? "Q" : "", scenario.dora ? "DoRA" : "LoRA",
+                                scenario.lora_rank));
+  }
+  if (scenario.objective != Objective::lm) {
+    constexpr std::array kTitles{"", "DPO", "KTO", "reward model", "GRPO", "PPO"};
+    parts.emplace_back(kTitles.at(static_cast<std::size_t>(scenario.objective)));
+  }
   if (scenario.recompute != Recompute::none) {
     parts.push_back(fmt::format("{} recomputation", name_of(scenario.recompute)));
   }

@@ -59,8 +59,10 @@ double model_flops_per_token(const Scenario& scenario) {
   const double attention = mixing_macs_per_token(*scenario.model, scenario.seq_len);
   const double forward = weights + attention;
   const double backward = weights + trained_parameters(scenario) + 2 * attention;
-  return 2 * (forward * (training_loop(scenario).reference != ReferenceModel::none ? 2 : 1) + backward +
-              tower_macs_per_token(scenario));
+  const TrainingLoop loop = training_loop(scenario);
+  const auto passes = static_cast<double>(loop.scoring.size() + loop.passes.size());
+  const double critic = scenario.objective == Objective::ppo ? 2 * forward : 0;
+  return 2 * (forward * passes + backward + critic + tower_macs_per_token(scenario));
 }
 
 }  // namespace rankcast

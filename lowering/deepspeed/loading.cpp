@@ -12,7 +12,8 @@ Bytes host_model_bytes(const Engine& engine) {
   for (const LocalParameter& parameter : engine.parameters) {
     const Count tensor_parts = parameter.tensor_sharded ? scenario.tp : 1;
     const Count expert_parts = parameter.expert && scenario.moe.num_experts == 0 ? scenario.ep : 1;
-    bytes += parameter.elements * size_of(parameter.dtype) * tensor_parts * expert_parts;
+    const DType loaded = parameter.dtype == DType::uint8 ? parameter.dtype : engine.types.loaded;
+    bytes += parameter.elements * size_of(loaded) * tensor_parts * expert_parts;
   }
   return bytes;
 }

@@ -27,9 +27,10 @@ std::vector<bool> find_saved_views(const Scenario& scenario, const ModelGraph& g
   const std::vector<const Block*> blocks = all_blocks(*scenario.model);
   for (std::size_t id = 0; id < saved.size(); ++id) {
     const LocalParameter& parameter = graph.parameters[id];
-    if (parameter.reference || parameter.layer == kNone) continue;
+    if (parameter.model != 0 || parameter.layer == kNone) continue;
     const Moe* moe = experts_of(*blocks[parameter.layer]);
     if (moe == nullptr || !moe->stacked || moe->router_kind == RouterKind::sigmoid_dense) continue;
+    if (moe->stacked->down_adapter || parameter.dtype == DType::uint8) continue;  // a copy is saved
     saved[id] = (parameter.source == moe->stacked->gate_up || parameter.source == moe->stacked->down) &&
                 (scenario.experts == ExpertsKind::loop || !moe->stacked->transposed);
   }

@@ -19,6 +19,14 @@ void ShardReducer::start() {
   if (engine_.config.contiguous_gradients) {
     bucket_ = builder.allocate("gradient bucket (reduce_bucket_size)", engine_.types.reduction,
                                engine_.config.reduce_bucket_size, Category::buckets);
+    Count wide = 0;
+    for (LocalId id = 0; id < std::ssize(engine_.parameters); ++id) {
+      if (engine_.parameters[id].trainable && reduction_dtype(id) != bucket_.dtype)
+        wide += engine_.parameters[id].elements;
+    }
+    if (wide > 0)
+      fp32_bucket_ = builder.allocate("gradient bucket (fp32)", DType::fp32,
+                                      std::min(wide, engine_.config.reduce_bucket_size), Category::buckets);
   }
   if (!quantizes() || !engine_.config.loco) return;
   Count elements = 0;
@@ -27,18 +35,24 @@ void ShardReducer::start() {
                    elements + elements / engine_.lowering.placement.size(GroupRole::node), Category::gradients);
 }
 
+DType ShardReducer::reduction_dtype(LocalId parameter) const {
+  return engine_.parameters[parameter].dtype == engine_.types.compute ? engine_.types.reduction : DType::fp32;
+}
+
 void ShardReducer::add(LocalId parameter, const Operand& gradient) {
   ProgramBuilder& builder = engine_.builder;
   const Count elements = gradient.elements.scale;
   const Count capacity = engine_.config.reduce_bucket_size;
   if (!waiting_.empty() &&
-      (shards_[waiting_[0].parameter].role != shards_[parameter].role || filled_ + elements > capacity)) {
+      (shards_[waiting_[0].parameter].role != shards_[parameter].role ||
+       reduction_dtype(waiting_[0].parameter) != reduction_dtype(parameter) || filled_ + elements > capacity)) {
     flush();
   }
   sum_partial_gradient(engine_.lowering, engine_.parameters[parameter], gradient);
   builder.wait_stream(stream_, Stream::compute);
-  const bool fits = bucket_ && elements <= capacity;
-  waiting_.push_back({parameter, fits ? bucket_.slice(filled_, elements) : gradient, fits});
+  const Operand& bucket = reduction_dtype(parameter) == engine_.types.reduction ? bucket_ : fp32_bucket_;
+  const bool fits = bucket && elements <= capacity;
+  waiting_.push_back({parameter, fits ? bucket.slice(filled_, elements) : gradient, fits});
   filled_ += elements;
   if (!fits) return;
   const auto scope = builder.on(stream_);
@@ -92,7 +106,7 @@ Operand ShardReducer::in_type(const Operand& values, DType dtype) {
 
 void ShardReducer::all_reduce_bucket() {
   ProgramBuilder& builder = engine_.builder;
-  const Operand filled = bucket_.slice(0, filled_);
+  const Operand filled = (waiting_[0].values.dtype == bucket_.dtype ? bucket_ : fp32_bucket_).slice(0, filled_);
   builder.copy(filled, filled, engine_.lowering.averaging());
   builder.all_reduce(engine_.lowering.group(shards_[waiting_[0].parameter].role), filled);
   // DeepSpeed undoes its predivide factor out of place, even when that is 1.
@@ -113,7 +127,8 @@ void ShardReducer::reduce_scatter(std::span<const Waiting> gradients) {
   const Shard& first = shards_[gradients[0].parameter];
   engine_.host_task(HostTask::tensor_visit, first.ranks * std::ssize(gradients));
   const bool as_it_lies = gradients.size() == 1 && gradients[0].values.elements.scale == first.padded_whole();
-  const Operand rows = as_it_lies ? in_type(gradients[0].values, engine_.types.reduction) : pack_by_rank(gradients);
+  const Operand rows =
+      as_it_lies ? in_type(gradients[0].values, reduction_dtype(gradients[0].parameter)) : pack_by_rank(gradients);
   const Count row = rows.elements.scale / first.ranks;
   const Operand own = rows.slice(first.index * row, row);
   builder.copy(rows, rows, engine_.lowering.averaging());
@@ -137,9 +152,9 @@ Operand ShardReducer::pack_by_rank(std::span<const Waiting> gradients) {
   for (const Waiting& gradient : gradients) {
     row += shards_[gradient.parameter].elements;
     unpadded_rows = std::min(unpadded_rows, gradient.values.elements.scale / shards_[gradient.parameter].elements);
-    inputs.push_back(in_type(gradient.values, engine_.types.reduction));
+    inputs.push_back(in_type(gradient.values, reduction_dtype(gradient.parameter)));
   }
-  const Operand rows = temporary("reduce-scatter staging", engine_.types.reduction, row * ranks);
+  const Operand rows = temporary("reduce-scatter staging", inputs.front().dtype, row * ranks);
   engine_.clear(tail(rows, unpadded_rows * row));
   Count position = 0;
   for (std::size_t index = 0; index < gradients.size(); ++index) {

@@ -35,6 +35,7 @@ class ShardReducer {
     bool in_bucket = false;
   };
 
+  [[nodiscard]] DType reduction_dtype(LocalId parameter) const;
   void flush();
   void all_reduce_bucket();
   void reduce_scatter(std::span<const Waiting> gradients);
@@ -49,7 +50,7 @@ class ShardReducer {
   const std::vector<Shard>& shards_;
   Receiver receiver_;
   Stream stream_;
-  Operand bucket_;
+  Operand bucket_, fp32_bucket_;  // the second is for parameters that were kept in fp32
   Count filled_ = 0;
   std::vector<Waiting> waiting_;
   std::vector<ReducedShard> reduced_;

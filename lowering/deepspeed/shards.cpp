@@ -16,6 +16,8 @@ GroupRole sharding_role(const Placement& placement, bool expert) {
   return !expert && placement.size(GroupRole::replica) > 1 ? GroupRole::shard : replicas_of(expert);
 }
 
+DType dtype_of(const Engine& engine, const SubGroup& group) { return engine.parameters[group.members.front()].dtype; }
+
 void require_room_in_swap_buffer(const Engine& engine, LocalId parameter, Count elements) {
   const Count capacity = engine.config.offload_param.buffer_size;
   if (elements <= capacity) return;
@@ -61,6 +63,7 @@ void ShardedWeights::form_sub_groups() {
   for (const ParameterGroup& group : parameter_groups(engine_.scenario, engine_.lowering.graph, 0)) {
     bool open = false;
     for (const LocalId id : group.members) {
+      if (open && engine_.parameters[id].dtype != dtype_of(engine_, sub_groups_.back())) open = false;
       if (!open) sub_groups_.push_back({{{}, group.decayed, group.expert}});
       SubGroup& sub_group = sub_groups_.back();
       shards_[id].sub_group = static_cast<std::int32_t>(sub_groups_.size() - 1);
@@ -79,6 +82,7 @@ void ShardedWeights::declare_flat_buffers() {
   Count room = offload == Offload::nvme ? engine_.config.offload_param.max_in_cpu : std::numeric_limits<Count>::max();
   for (auto first = sub_groups_.begin(); first != sub_groups_.end();) {
     const auto last = std::find_if(first, sub_groups_.end(), [&](const SubGroup& other) {
+      if (dtype_of(engine_, other) != dtype_of(engine_, *first)) return true;
       return offload != Offload::none && (other.decayed != first->decayed || other.expert != first->expert);
     });
     Count elements = 0, of_experts = 0;
@@ -89,7 +93,7 @@ void ShardedWeights::declare_flat_buffers() {
     elements = std::min(elements, room);
     room -= elements;
     if (elements > 0) {
-      flat_buffers_.push_back(engine_.builder.declare("weight shards", engine_.types.compute, elements,
+      flat_buffers_.push_back(engine_.builder.declare("weight shards", dtype_of(engine_, *first), elements,
                                                       Category::weights,
                                                       offload == Offload::none ? Tier::device : Tier::pinned));
       engine_.builder.share_with_experts(flat_buffers_.back(), std::min(of_experts, elements));

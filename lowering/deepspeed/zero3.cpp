@@ -125,7 +125,7 @@ class Zero3Policy {
     std::vector<Operand> collected;
     for (LocalId id = 0; id < std::ssize(engine_.parameters); ++id) {
       const LocalParameter& parameter = engine_.parameters[id];
-      if (parameter.reference) continue;
+      if (parameter.model != 0) continue;
       const auto scope = builder.within(parameter.module);
       const bool present = weights_.shards()[id].persistent;
       if (!present) gatherer_.gather_now(id);

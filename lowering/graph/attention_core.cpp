@@ -146,6 +146,20 @@ kernel::Attend in_chunks(kernel::Attend sizes) {
   return sizes;
 }
 
+/// transformers/modeling_flash_attention_utils.py: _upad_input gathers the real tokens, and pad_input puts them back.
+/// Memory must hold a batch that is nearly full.
+Tensor unpadded_attention(Tracer& t, Qkv qkv, const kernel::Attend& sizes, const Tensor& sinks) {
+  for (Tensor* part : {&qkv.key, &qkv.value, &qkv.query}) *part = permute(t, *part, "unpadded heads");
+  return permute(t, fused_attention(t, qkv, sizes, sinks), "padded attention output");
+}
+
+/// sdpa lays its output out like the query. One that torch.cat has joined, from its rotary part and the rest, lies head
+/// by head, and the output is then copied for the projection.
+bool output_is_head_major(const Tracer& t, const Attention& attention) {
+  const bool joined = t.code.joins_query || (attention.rotary_dim > 0 && attention.rotary_dim < attention.qk_dim);
+  return joined && attention.qk_dim == attention.value_dim && !skips_masked_keys(t) && !t.code.fused;
+}
+
 Tensor attend_locally(Tracer& t, const Qkv& qkv, const kernel::Attend& sizes, const Attention& attention,
                       const Tensor& mask, bool in_ring) {
   const Tensor sinks = t.weight(attention.sinks);
@@ -153,9 +167,14 @@ Tensor attend_locally(Tracer& t, const Qkv& qkv, const kernel::Attend& sizes, co
   if (sizes.implementation == AttentionKind::eager || sizes.implementation == AttentionKind::fused_softmax) {
     return attend_through_scores(t, qkv, sizes, attention, mask);
   }
-  if (!skips_masked_keys(t) && (sizes.window > 0 || t.model.alibi || attention.selected > 0))
+  const bool padded = attention.causal && t.scenario.padded && t.code.masks_windows;
+  if (!skips_masked_keys(t) &&
+      (sizes.window > 0 || t.model.alibi || attention.selected > 0 || padded || t.code.always_masks))
     return masked_sdpa(t, qkv, sizes, sinks);
-  return fused_attention(t, qkv, attention.chunked && sizes.window > 0 ? in_chunks(sizes) : sizes, sinks);
+  if (padded) return unpadded_attention(t, qkv, sizes, sinks);
+  const Tensor output =
+      fused_attention(t, qkv, attention.chunked && sizes.window > 0 ? in_chunks(sizes) : sizes, sinks);
+  return output_is_head_major(t, attention) ? permute(t, output, "attention output") : output;
 }
 
 /// Transformer Engine takes cuDNN's kernel where that is the faster one, and it is priced as flash3.

@@ -25,9 +25,7 @@ Tensor softmax_with_sinks(Tracer& t, const Tensor& scores, const Tensor& sinks) 
   const Tensor largest = reduce_to(t, logits, logits.shape().wide(1));
   logits = add(t, logits, largest);
   const Tensor probabilities = softmax(t, logits, "attention probabilities");
-  Tensor kept = narrow(t, probabilities, scores.shape());
-  kept.strided = true;
-  return contiguous(t, kept);
+  return cast(t, narrow(t, probabilities, scores.shape()), t.types.compute);  // a view, which cuBLAS reads as it lies
 }
 
 Tensor eager_softmax(Tracer& t, Tensor scores, const Attention& attention, const Tensor& mask) {
@@ -35,7 +33,7 @@ Tensor eager_softmax(Tracer& t, Tensor scores, const Attention& attention, const
   if (attention.softcap) scores = softcap(t, scores);
   if (mask) scores = add(t, scores, mask, "masked scores");
   if (attention.sinks != kNone) return softmax_with_sinks(t, scores, t.weight(attention.sinks));
-  Tensor probabilities = attention.softmax_in_fp32 ? cast(t, scores, DType::fp32) : scores;
+  Tensor probabilities = attention.softmax_in_fp32 ? cast(t, scores, DType::fp32) : autocast_to_fp32(t, scores);
   probabilities = softmax(t, probabilities, "attention probabilities");
   return cast(t, probabilities, t.types.compute);
 }

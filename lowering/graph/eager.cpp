@@ -44,6 +44,10 @@ Tensor cast(Tracer& t, const Tensor& x, DType dtype) {
                        pass_gradient_on);
 }
 
+Tensor autocast_to_fp32(Tracer& t, const Tensor& x) {
+  return t.types.autocast && !t.code.native && !t.code.compiled ? cast(t, x, DType::fp32) : x;
+}
+
 Tensor scale(Tracer& t, const Tensor& x, float factor) {
   return t.tape.record(t.compute(kernel::Copy{factor}, "scaled", x.shape(), {x}), {x.slot}, [&t, factor](Step& step) {
     step.dx[0] = t.compute(kernel::Copy{factor}, "input gradient", step.dy[0].shape(), {step.dy[0]});
@@ -114,13 +118,13 @@ Tensor masked_fill(Tracer& t, const Tensor& x, const Tensor& mask) {
 }
 
 Tensor dropout(Tracer& t, const Tensor& x, double probability) {
-  if (probability <= 0 || t.code.native) return x;
+  if (probability <= 0 || t.code.native || !t.loop.drops_out) return x;
   const Dropped dropped = drop_out(t, x, x.shape(), {});
   return with_saved(t, dropped.values, x, dropped.mask);
 }
 
 Tensor dropout_add(Tracer& t, const Tensor& x, const Tensor& residual, double probability) {
-  if (probability <= 0 || !t.code.fuses_dropout_add) {
+  if (probability <= 0 || !t.code.fuses_dropout_add || !t.loop.drops_out) {
     const Tensor dropped = dropout(t, x, probability);
     return add(t, residual, dropped, "residual stream");
   }

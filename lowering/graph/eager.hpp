@@ -8,6 +8,8 @@ namespace rankcast::graph {
 
 /// Nothing if `x` has that type.
 Tensor cast(Tracer& t, const Tensor& x, DType dtype);
+/// What autocast does to the inputs of powers, sums, softmax and layer norms; nothing where it is off.
+Tensor autocast_to_fp32(Tracer& t, const Tensor& x);
 Tensor scale(Tracer& t, const Tensor& x, float factor = 1);
 /// x + a constant
 Tensor shift(Tracer& t, const Tensor& x);

@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "lowering/graph/adapters.hpp"
 #include "lowering/graph/eager.hpp"
 #include "lowering/graph/experts.hpp"
 #include "lowering/graph/layers.hpp"
@@ -51,10 +52,15 @@ Tensor add_weighted_bias(Tracer& t, const Tensor& rows, const Tensor& bias, cons
       });
 }
 
-Tensor grouped_linear(Tracer& t, const Tensor& rows, ParameterId weight, ParameterId bias, MatmulForm form) {
+Tensor grouped_linear(Tracer& t, const Tensor& rows, ParameterId weight, ParameterId bias, StackedAdapter adapter,
+                      MatmulForm form) {
   form.out = t.values_of(weight) / (form.groups * rows.width);
-  const Tensor input = cast(t, rows, t.types.compute);
-  Tensor y = matmul(t, input, matmul_weight(t, weight), {}, form);
+  Tensor stack = expert_weights(t, weight, adapter);
+  // torch.autocast does not know grouped_mm, so fp32 rows and weights stay as they are.
+  const DType dtype = stack.dtype == rows.dtype ? rows.dtype : t.types.compute;
+  const Tensor input = cast(t, rows, dtype);
+  if (stack.dtype != dtype) stack = stack.storage ? cast(t, stack, dtype) : matmul_weight(t, weight);
+  Tensor y = matmul(t, input, stack, {}, form);
   y = launch_each_expert(t, std::move(y), form.groups, t.weight(weight).tracked());
   return bias == kNone ? y : add_rows_of(t, y, matmul_weight(t, bias), form.name);
 }
@@ -83,7 +89,7 @@ Tensor run_stacked_experts(Tracer& t, const ExpertRows& input, const Moe& moe, c
   // Fp8Padding and Fp8Unpadding copy the rows, to give each expert a multiple of 16 or more.
   const bool aligns = t.types.fp8 && t.code.own_dispatcher && !input.aligned;
   Tensor y = aligns ? permute(t, input.rows, "aligned rows") : input.rows;
-  y = grouped_linear(t, y, stacked.gate_up, stacked.gate_up_bias, form);
+  y = grouped_linear(t, y, stacked.gate_up, stacked.gate_up_bias, stacked.gate_up_adapter, form);
   if (padding) y = masked_fill(t, y, padding);
 
   const bool recomputed = t.scenario.recompute_modules.contains(RecomputedModule::moe_act);
@@ -94,7 +100,7 @@ Tensor run_stacked_experts(Tracer& t, const ExpertRows& input, const Moe& moe, c
   });
   form.name = "expert output";
   const bool weighs_bias = stacked.down_bias != kNone && input.weights;
-  y = grouped_linear(t, y, stacked.down, weighs_bias ? kNone : stacked.down_bias, form);
+  y = grouped_linear(t, y, stacked.down, weighs_bias ? kNone : stacked.down_bias, stacked.down_adapter, form);
   y = activation.discard_until_gradient_of(std::move(y));
   if (weighs_bias) y = add_weighted_bias(t, y, matmul_weight(t, stacked.down_bias), input.weights, form.groups);
   if (aligns) y = permute(t, y, "expert output");

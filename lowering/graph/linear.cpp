@@ -1,10 +1,10 @@
-// megatron/core/tensor_parallel/layers.py, LinearWithGradAccumulationAndAsyncCommunication; torch.nn.Linear; and
-// peft/tuners/lora/layer.py, Linear.forward.
+// megatron/core/tensor_parallel/layers.py, LinearWithGradAccumulationAndAsyncCommunication; and torch.nn.Linear.
 #include "lowering/graph/linear.hpp"
 
 #include <algorithm>
 #include <utility>
 
+#include "lowering/graph/adapters.hpp"
 #include "lowering/graph/eager.hpp"
 #include "lowering/graph/exchange.hpp"
 #include "lowering/graph/fp8.hpp"
@@ -48,7 +48,8 @@ void launch_matmul(Tracer& t, const Kernel& kernel, const Operand& a, const Oper
 /// Quantised weights are expanded for each matmul.
 Tensor readable_weight(Tracer& t, const Tensor& weight, const LinearMatmuls& matmuls) {
   if (weight.dtype == DType::uint8) {
-    return t.pointwise("dequantised weight", {t.types.compute, matmuls.form.out, matmuls.in}, {weight});
+    const Count rows = matmuls.form.out * std::max<Count>(matmuls.form.groups, 1);
+    return t.pointwise("dequantised weight", {t.types.compute, rows, matmuls.in}, {weight});
   }
   return matmuls.form.fp8 ? fp8_weight(t, weight) : weight;
 }
@@ -175,22 +176,6 @@ MatmulForm form_of(const Tracer& t, ParameterId weight, Count in, const char* na
   return {.out = t.values_of(weight) / in, .name = name, .custom = t.code.custom_linear};
 }
 
-Tensor adapter_matmul(Tracer& t, const Tensor& x, ParameterId adapter, const char* name) {
-  const ModuleCall call(t, t.owner_of(adapter));
-  const Tensor input = cast(t, x, t.types.compute);
-  return matmul(t, input, matmul_weight(t, adapter), {}, form_of(t, adapter, x.width, name));
-}
-
-/// PEFT casts the input to the adapters' type, and the Trainer's autocast casts it back for the matmul. PEFT scales by
-/// alpha / rank, which the native runtime takes to be 1.
-Tensor add_adapter(Tracer& t, const Tensor& x, const Tensor& base, const Linear& layer) {
-  Tensor update = cast(t, x, t.weight(layer.lora_a).dtype);
-  update = adapter_matmul(t, update, layer.lora_a, "adapter state");
-  update = adapter_matmul(t, update, layer.lora_b, "adapter output");
-  if (!t.code.native && !t.code.compiled) update = scale(t, update);
-  return add(t, base, update, "adapted output");
-}
-
 struct LayerOptions {
   bool opens_region = false;
   bool closes_region = false;
@@ -209,7 +194,8 @@ Tensor base_matmul(Tracer& t, const Tensor& x, const Linear& layer, const char* 
   form.fp8 = t.types.fp8 && options.narrows && layer.module != t.model.head.module;
   form.opens_region = options.opens_region;
   form.closes_region = options.closes_region;
-  return matmul(t, input, weight, bias, form);
+  const Tensor y = matmul(t, input, weight, bias, form);
+  return weight.dtype == DType::uint8 ? cast(t, y, x.dtype) : y;  // bitsandbytes/nn/modules.py, Linear4bit.forward
 }
 
 Tensor apply_layer(Tracer& t, const Tensor& x, const Linear& layer, const char* name, LayerOptions options) {
@@ -223,7 +209,8 @@ Tensor matmul_weight(Tracer& t, ParameterId parameter) {
   Tensor weight = t.weight(parameter);
   if (!weight || weight.dtype == DType::uint8 || weight.dtype == t.types.compute) return weight;
   Tensor copy = cast(t, weight, t.types.compute);
-  if (t.autocast_cache != nullptr && weight.tracked()) t.autocast_cache->push_back(copy);
+  // A model that only runs under no_grad has not been frozen.
+  if (t.autocast_cache != nullptr && (weight.tracked() || t.running_model != 0)) t.autocast_cache->push_back(copy);
   return copy;
 }
 

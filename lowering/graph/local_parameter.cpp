@@ -1,4 +1,5 @@
 // The type, size and first values of a rank's shard of a parameter.
+#include <algorithm>
 #include <cmath>
 
 #include "lowering/graph/parameters.hpp"
@@ -19,9 +20,14 @@ Bytes quantised_bytes(const Shard& shard, int bits, double stored_bits) {
 }
 
 DType dtype_of(const PrecisionPolicy& types, const Parameter& parameter) {
-  if (parameter.role == ParameterRole::adapter_in || parameter.role == ParameterRole::adapter_out)
-    return types.adapters;
+  if (is_adapter(parameter)) return types.adapters;
   return parameter.trainable ? types.trained : types.frozen;
+}
+
+bool is_expert_stack(const Architecture& model, ParameterId id) {
+  return model.parameters[id].shape.size() == 3 && std::ranges::any_of(moe_layers(model), [id](const Moe* moe) {
+           return moe->stacked && (id == moe->stacked->gate_up || id == moe->stacked->down);
+         });
 }
 
 /// torch.optim does; DeepSpeed and Megatron lay out their flat buffers for all that requires a gradient.
@@ -34,6 +40,7 @@ kernel::InitWeights initial_values(const Architecture& model, ParameterId id, co
   const Parameter& parameter = model.parameters[id];
   switch (parameter.role) {
     case ParameterRole::norm_scale:
+    case ParameterRole::adapter_scale:
       return {id, slice, 1, 0};
     case ParameterRole::bias:
     case ParameterRole::adapter_out:
@@ -49,7 +56,9 @@ kernel::InitWeights initial_values(const Architecture& model, ParameterId id, co
 
 LocalParameter localize(const Scenario& scenario, const PrecisionPolicy& types, ParameterId id, const Shard& shard) {
   const Parameter& parameter = scenario.model->parameters[id];
-  const bool quantisable = parameter.stored_bits > 0 ? parameter.stored_bits < 16 : shard.quantisable;
+  const bool quantisable = parameter.stored_bits > 0 ? parameter.stored_bits < 16
+                                                     : shard.quantisable || (scenario.quantize_experts &&
+                                                                             is_expert_stack(*scenario.model, id));
   const bool quantised = quantisable && !parameter.trainable && scenario.base_bits < 16;
   const Count elements = quantised ? quantised_bytes(shard, scenario.base_bits, parameter.stored_bits) : shard.values;
   const bool trainable = parameter.trainable && (parameter.reaches_loss || !makes_state_on_first_gradient(scenario));

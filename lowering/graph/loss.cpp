@@ -5,6 +5,7 @@
 #include <bit>
 #include <utility>
 
+#include "lowering/graph/chunked_logprob.hpp"
 #include "lowering/graph/eager.hpp"
 #include "lowering/graph/exchange.hpp"
 #include "lowering/graph/layers.hpp"
@@ -103,35 +104,53 @@ Count tokens_in_logit_chunk(Count tokens, Count hidden, Count vocab_size) {
   return static_cast<Count>(std::bit_ceil(static_cast<std::uint64_t>(ceil_div(tokens, ceil_div(vocab_size, hidden)))));
 }
 
+/// A weight as matmuls read it inside an autograd function, which makes its gradient itself.
+Tensor detached_matmul_weight(Tracer& t, ParameterId parameter) {
+  const ScopedValue recording(t.tape.recording, false);
+  return matmul_weight(t, parameter);
+}
+
 /// Liger: the head and the loss a chunk at a time, with both gradients made in the forward pass.
 void fused_linear_cross_entropy(Tracer& t, const Tensor& hidden, const Tensor& labels) {
   const ModuleCall call(t, t.model.head.module);
-  Tensor x = t.layout.vocabulary_parallel ? enter_tensor_region(t, hidden) : hidden;
-  x = cast(t, x, t.types.compute);
-  const Tensor weight = matmul_weight(t, t.model.head.weight);
+  const Tensor x = t.layout.vocabulary_parallel ? enter_tensor_region(t, hidden) : hidden;
+  const Tensor weight = t.weight(t.model.head.weight);
+  const Tensor readable = detached_matmul_weight(t, t.model.head.weight);
   const Count tokens = x.rows().scale;
   const Count vocab_size = t.layout.vocabulary.width;
-  const Tensor dx = x.tracked() ? t.zeros("hidden gradient", x.shape()) : Tensor();
+  const Tensor dx = t.tape.recording && x.tracked() ? t.zeros("hidden gradient", x.shape()) : Tensor();
   const Tensor dw = t.tape.recording && weight.tracked() ? t.zeros("head gradient", weight.shape()) : Tensor();
 
   const Count chunk = tokens_in_logit_chunk(tokens, x.width, vocab_size);
   Tensor logits;
   for (Count first = 0; first < tokens; first += chunk) {
     const Count rows = std::min(chunk, tokens - first);
-    const Operand input = x.slice(first * x.width, rows * x.width);
+    Tensor input = x.part(first * x.width, x.shape().tall(rows));
+    if (input.dtype != readable.dtype) input = t.copy("16-bit copy", input, readable.dtype);
     const Tensor targets = labels.part(first, labels.shape().tall(rows));
-    logits = t.compute(kernel::Matmul{rows, vocab_size, x.width}, "logits", {x.dtype, rows, vocab_size},
-                       {input, weight, {}});
+    if (t.code.adds_head_gradient_in_place) logits = {};
+    {
+      // Autocast keeps no cast of a transposed weight.
+      const Tensor again =
+          weight.dtype != readable.dtype && first > 0 ? t.copy("16-bit copy", weight, readable.dtype) : readable;
+      logits = t.compute(kernel::Matmul{rows, vocab_size, x.width}, "logits", {input.dtype, rows, vocab_size},
+                         {input, again, {}});
+    }
     const Tensor log_sum_exp = score_logits(t, logits, targets);
     if (!dx && !dw) continue;
     t.builder.launch(gradient_kernel(t), {logits, targets, log_sum_exp, out(logits)});
     if (dx) {
       t.builder.launch(kernel::Matmul{rows, x.width, vocab_size, kernel::Transpose::a_b},
-                       {logits, weight, {}, out(dx.slice(first * x.width, rows * x.width))});
+                       {logits, readable, {}, out(dx.slice(first * x.width, rows * x.width))});
     }
     if (!dw) continue;
+    if (t.code.adds_head_gradient_in_place && logits.dtype != DType::fp32) {
+      t.builder.launch(kernel::Matmul{vocab_size, x.width, rows, kernel::Transpose::at_b, true},
+                       {logits, input, {}, inout(dw)});
+      continue;
+    }
     Tensor part = t.compute(kernel::Matmul{vocab_size, x.width, rows, kernel::Transpose::at_b},
-                            "head gradient of a chunk", weight.shape(), {logits, input, {}});
+                            "head gradient of a chunk", weight.shape().as(logits.dtype), {logits, input, {}});
     if (part.dtype != DType::fp32) part = t.copy("head gradient of a chunk", part, DType::fp32);
     t.builder.add_into(dw, part);
   }
@@ -179,17 +198,58 @@ void chunked_cross_entropy(Tracer& t, const Tensor& hidden, const Tensor& labels
   }
 }
 
+/// TRL before it fused its head (trainer/utils.py, selective_log_softmax): the trainer holds the logits and a shifted
+/// copy of them, and takes the logarithms sequence by sequence.
+void selective_log_softmax(Tracer& t, const Tensor& hidden, const Tensor& labels) {
+  const Tensor logits = t.returned.emplace_back(autocast_to_fp32(t, capped_logits(t, hidden)));
+  const Tensor shifted = t.returned.emplace_back(permute(t, logits, "shifted logits"));
+  const Shape column = shifted.shape().wide(1);
+  std::vector<Tensor> rows = split_rows(t, shifted, t.layout.batch);
+  for (Tensor& row : rows) {
+    // Only in fp32 does it do without saving a log_softmax.
+    const Tensor terms = t.opaque(Pattern::softmax, "log-probabilities", row.shape(), {row});
+    row = t.tape.record(t.opaque(Pattern::reduction, "log-sum-exp", row.shape().wide(1), {terms}), {row.slot},
+                        [&t, saved = row.dtype == DType::fp32 ? row : terms](Step& step) {
+                          const Tensor probabilities = t.pointwise("probabilities", saved.shape(), {saved});
+                          step.dx[0] = t.pointwise("logit gradient", saved.shape(), {step.dy[0], probabilities});
+                        });
+  }
+  const Tensor picked = concatenate_rows(t, rows, "labels' log-probabilities");
+  t.builder.launch(kernel::Opaque{Pattern::reduction}, {picked, labels, inout(t.builder.program().loss)});
+  start_backward(t, picked, [&t, column] { return t.zeros("log-probability gradient", column); });
+}
+
+/// A reward model or a critic: one value for each token, and a loss of a few of them.
+void score_loss(Tracer& t, const Tensor& hidden, const Tensor& labels) {
+  const ModuleCall call(t, t.model.head.module);
+  const Tensor own = t.score_weight();
+  const Tensor input = cast(t, hidden, t.types.compute);
+  const Tensor weight = own ? cast(t, own, t.types.compute) : matmul_weight(t, t.model.head.weight);
+  const Tensor scores = matmul(t, input, weight, {}, {.out = 1, .name = "scores", .custom = t.code.custom_linear});
+  t.builder.launch(kernel::Opaque{Pattern::reduction}, {scores, labels, inout(t.builder.program().loss)});
+  start_backward(t, scores, [&t, shape = scores.shape()] { return t.zeros("score gradient", shape); });
+}
+
 }  // namespace
 
 void add_loss(Tracer& t, const Tensor& hidden, const Tensor& labels) {
   const ScopedValue category(t.category, Category::logits);
   const LossKind kind = t.scenario.loss;
-  if (kind == LossKind::fused_linear_ce || kind == LossKind::chunked_logprob) {
+  if (t.score_weight() || t.model.head.out != t.model.vocab) {
+    score_loss(t, hidden, labels);
+  } else if (kind == LossKind::fused_linear_ce) {
     fused_linear_cross_entropy(t, hidden, labels);
+  } else if (kind == LossKind::chunked_logprob) {
+    chunked_log_probabilities(t, hidden, labels);
   } else if (kind == LossKind::chunked_ce) {
     chunked_cross_entropy(t, hidden, labels);
+  } else if (kind == LossKind::hf && t.loop.holds_logits && !t.layout.vocabulary_parallel) {
+    selective_log_softmax(t, hidden, labels);
   } else {
-    cross_entropy(t, capped_logits(t, hidden), labels);
+    const Tensor logits = capped_logits(t, hidden);
+    cross_entropy(t, logits, labels);
+    if (t.loop.widens_outputs && t.types.autocast && logits.dtype != DType::fp32)
+      t.copy("returned logits", logits, DType::fp32);
   }
 }
 

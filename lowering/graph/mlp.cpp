@@ -15,7 +15,7 @@ namespace {
 /// 0.5 x (1 + tanh(c (x + 0.044715 x³))), an operation at a time.
 Tensor spelled_out_gelu(Tracer& t, const Tensor& x) {
   const Tensor half = scale(t, x);
-  Tensor inner = power(t, x);
+  Tensor inner = power(t, autocast_to_fp32(t, x));
   inner = scale(t, inner);
   inner = add(t, x, inner);
   inner = scale(t, inner);
@@ -28,7 +28,7 @@ Tensor activate(Tracer& t, const Tensor& x, Activation function, ModuleId module
   const ModuleCall call(t, module);
   if (!t.code.fused) {
     if (function == Activation::gelu_new) return spelled_out_gelu(t, x);
-    if (function == Activation::relu_squared) return power(t, function_of_output(t, x, "ReLU"));
+    if (function == Activation::relu_squared) return power(t, autocast_to_fp32(t, function_of_output(t, x, "ReLU")));
     if (function == Activation::quick_gelu)
       return multiply(t, x, function_of_output(t, scale(t, x), "sigmoid"), "activation");
   }

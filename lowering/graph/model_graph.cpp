@@ -106,16 +106,31 @@ ChunkEnds run_model(Tracer& t, Count index) {
   return {slots_of(inputs), {}};
 }
 
-ChunkEnds trace_forward(Tracer& t, Count stage) {
-  const ScopedValue category(t.category, Category::activations);
+ChunkEnds run_pass(Tracer& t, Count stage, const ModelPass& pass) {
+  const std::vector<ModelRole>& others = t.loop.other_models;
+  const auto other = std::ranges::find(others, pass.model);
+  const ScopedValue running(t.running_model,
+                            other == others.end() ? 0 : static_cast<std::int32_t>(other - others.begin()) + 1);
+  const ScopedValue reference(t.reference, pass.model != ModelRole::policy);
+  const ScopedValue recording(t.tape.recording, pass.gradients);
   std::vector<Tensor> weight_casts;
   const ScopedValue caching(t.autocast_cache, &weight_casts);
-  ChunkEnds ends = run_model(t, stage);
-  if (t.loop.reference != ReferenceModel::none) {
-    const ScopedValue recording(t.tape.recording, false);
-    const ScopedValue reference(t.reference, true);
-    run_model(t, stage);
+  return run_model(t, stage);
+}
+
+ChunkEnds trace_forward(Tracer& t, Count stage) {
+  const ScopedValue category(t.category, Category::activations);
+  for (const ModelPass& pass : t.loop.scoring) {
+    run_pass(t, stage, pass);
+    t.returned.clear();
   }
+  if (!t.loop.scoring.empty()) t.cut(Cut::Kind::scored);
+  ChunkEnds ends;
+  for (const ModelPass& pass : t.loop.passes) {
+    ChunkEnds own = run_pass(t, stage, pass);
+    if (pass.gradients) ends = std::move(own);
+  }
+  t.returned.clear();
   return ends;
 }
 

@@ -77,7 +77,8 @@ Tensor wide_activation(Tracer& t, const Tensor& gate) {
 Tensor normalize(Tracer& t, const Tensor& x, const Norm& norm) {
   if (!norm) return x;
   const ModuleCall call(t, norm.module);
-  const Tensor rows = x.width % norm.width == 0 ? x.reshaped(norm.width) : x;
+  Tensor rows = x.width % norm.width == 0 ? x.reshaped(norm.width) : x;
+  if (norm.kind == NormKind::layer && !t.code.fused) rows = autocast_to_fp32(t, rows);
   const bool one_kernel = t.code.fused || norm.kind == NormKind::layer;
   return (one_kernel ? fused_norm(t, rows, norm) : eager_norm(t, rows, norm)).reshaped(x.width);
 }

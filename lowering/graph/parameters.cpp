@@ -86,30 +86,55 @@ void share_embedding(RankParameters& held, const Scenario& scenario, const Preci
   if (mtp_chunk != kNone) read_by(model.tokens.module);
 }
 
-void add_reference_model(RankParameters& held, const PrecisionPolicy& types) {
-  const auto module_count = static_cast<ModuleId>(held.modules->size());
-  const auto layer_count = static_cast<std::int32_t>(held.layers.size());
-  held.first_reference = static_cast<LocalId>(held.parameters.size());
+/// A model of the policy's architecture, without its adapters.
+void add_other_model(RankParameters& held, const Architecture& model, const PrecisionPolicy& types, ModelRole role) {
+  const auto index = static_cast<std::int32_t>(held.other_holdings.size() + 1);
+  const auto module_count = static_cast<ModuleId>(model.modules.size()), first_module = index * module_count;
+  const auto first_layer = static_cast<std::int32_t>(held.layers.size());
 
   auto modules = std::make_shared<std::vector<Module>>(*held.modules);
-  for (ModuleId id = 0; id < module_count; ++id) {
-    const Module& module = (*held.modules)[id];
-    modules->push_back(id == kRootModule ? Module{"reference", module.type}
-                                         : Module{module.name, module.type, module.parent + module_count});
-    std::vector<LocalId> weights = held.module_weights[id];
-    for (LocalId& local : weights) local += held.first_reference;
-    held.module_weights.push_back(std::move(weights));
+  for (const Module& module : model.modules) {
+    const char* name = role == ModelRole::reference ? "reference" : role == ModelRole::critic ? "critic" : "reward";
+    modules->push_back(module.parent == kNone ? Module{name, module.type}
+                                              : Module{module.name, module.type, module.parent + first_module});
   }
   held.modules = std::move(modules);
-  for (std::int32_t layer = 0; layer < layer_count; ++layer) held.layers.push_back(held.layers[layer] + module_count);
-  for (LocalId local = 0; local < held.first_reference; ++local) {
-    LocalParameter copy = held.parameters[local];
-    copy.module += module_count;
-    if (copy.layer != kNone) copy.layer += layer_count;
-    copy.dtype = types.compute;
-    copy.trainable = copy.tensor_partial = copy.tied_across_stages = false;
-    copy.reference = true;
+  held.module_weights.resize(held.modules->size());
+  for (const Block* block : all_blocks(model)) held.layers.push_back(block->module + first_module);
+
+  std::vector<Holding>& holdings = held.other_holdings.emplace_back(model.parameters.size());
+  const auto hold = [&](LocalParameter copy, Count values) {
+    copy.module += first_module;
+    if (copy.layer != kNone) copy.layer += first_layer;
+    copy.model = index;
+    copy.trainable = role == ModelRole::critic && model.parameters[copy.source].reaches_loss;
+    copy.reference = role != ModelRole::critic;
+    copy.tensor_partial &= copy.trainable;
+    copy.tied_across_stages = false;
+    if (copy.dtype == DType::uint8) copy.rows = model.parameters[copy.source].shape.front();
+    copy.dtype = copy.trainable ? types.trained : types.frozen;
+    copy.elements = values;
+    held.module_weights[copy.module].push_back(static_cast<LocalId>(held.parameters.size()));
     held.parameters.push_back(copy);
+    return Holding{static_cast<LocalId>(held.parameters.size() - 1), values};
+  };
+  const bool scores = role != ModelRole::reference;
+  for (ParameterId id = 0; id < std::ssize(model.parameters); ++id) {
+    const auto [local, values] = held.holdings[id];
+    const Parameter& source = model.parameters[id];
+    if (local == kNone || is_adapter(source) || (scores && source.module == model.head.module)) continue;
+    holdings[id] = hold(held.parameters[local], values);
+  }
+  if (scores) {
+    // It stands after the model's own parameters, since a tied head has no id.
+    holdings.push_back(hold({.source = model.head.weight, .module = model.head.module, .rows = 1}, model.head.in));
+    return;
+  }
+  for (const ModuleId module : {model.tokens.module, model.head.module}) {  // which may read another's weight
+    std::vector<LocalId>& weights = held.module_weights[module + first_module];
+    weights.clear();
+    for (const LocalId local : held.module_weights[module])
+      weights.push_back(holdings[held.parameters[local].source].local);
   }
 }
 
@@ -134,7 +159,7 @@ RankParameters place_parameters(const Scenario& scenario, const Implementation& 
     hold_parameter(held, parameter, shards[id].values);
   }
   share_embedding(held, scenario, types, layout, shards[model.tokens.weight]);
-  if (training_loop(scenario).reference == ReferenceModel::own_copy) add_reference_model(held, types);
+  for (const ModelRole role : training_loop(scenario).other_models) add_other_model(held, model, types, role);
   return held;
 }
 

@@ -17,18 +17,23 @@ struct Holding {
 };
 
 struct RankParameters {
-  std::shared_ptr<const std::vector<Module>> modules;  // the model's, then those of DPO's reference model
+  std::shared_ptr<const std::vector<Module>> modules;  // the model's, then those of each other model
   std::vector<LocalParameter> parameters;
   std::vector<std::vector<LocalId>> module_weights;
   std::vector<ModuleId> layers;
-  std::vector<Holding> holdings;  // by ParameterId
-  LocalId first_reference = kNone;
+  std::vector<Holding> holdings;                     // by ParameterId
+  std::vector<std::vector<Holding>> other_holdings;  // the same for each of TrainingLoop::other_models
 };
 
 RankParameters place_parameters(const Scenario& scenario, const Implementation& code, const RankLayout& layout);
 
 /// Whether it is computed with `first` in one matmul, whose weight then stands under `first` alone.
 bool fused_with(const Implementation& code, const Linear& first, const Linear& other);
+
+inline bool is_adapter(const Parameter& parameter) {
+  using enum ParameterRole;
+  return parameter.role == adapter_in || parameter.role == adapter_out || parameter.role == adapter_scale;
+}
 
 /// The type of the embedding, and so of the residual stream.
 DType stream_dtype(const Architecture& model, const PrecisionPolicy& types);

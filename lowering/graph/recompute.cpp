@@ -19,11 +19,15 @@ struct Recomputation {
   Region region;
   std::vector<SlotId> parameters;
   KeptOutputs kept;
+  bool reference = t.reference;
+  std::int32_t running_model = t.running_model;
 
   /// Records the region's steps, and returns the slot of its output.
   [[nodiscard]] SlotId run_again(std::span<const Tensor> inputs) const {
     const std::size_t begin = t.position();
     const ScopedValue category(t.category, Category::activations);
+    const ScopedValue same_pass(t.reference, reference);
+    const ScopedValue same_model(t.running_model, running_model);
     const SlotId output = region(inputs).slot;
     if (rerun != Rerun::whole) t.drop_unneeded_tail(begin);
     kept.stand_in_since(t, begin);
@@ -122,6 +126,7 @@ Tensor CheckpointWithoutOutput::discard_until_gradient_of(Tensor consumed) {
 
 struct OffloadedCheckpoints::Parked {
   Tensor device, host;
+  std::vector<Tensor> restored;  // the first layer's holds those that outlive their own backward pass
 
   void send_to_host(Tracer& t) {
     host = t.empty("offloaded layer input", device.shape(), t.scenario.pin_memory ? Tier::pinned : Tier::pageable);
@@ -152,8 +157,13 @@ Tensor OffloadedCheckpoints::operator()(const Tensor& input, Region region) {
   if (inputs_.size() >= kKeptOnDevice) inputs_[inputs_.size() - kKeptOnDevice]->device = {};
   if (!inputs_.empty()) inputs_.back()->send_to_host(t_);
   inputs_.push_back(std::make_shared<Parked>(Parked{input}));
-  return checkpoint_with(t_, {&input, 1}, usual_rerun(t_), std::move(region),
-                         [&t = t_, parked = inputs_.back()] { return std::vector{parked->fetch(t)}; });
+  const bool keeps = t_.scenario.activation_offload_api == OffloadApi::hooks;
+  const auto restore = [&t = t_, parked = inputs_.back(), first = keeps ? inputs_.front() : nullptr] {
+    const Tensor fetched = parked->fetch(t);
+    if (first) first->restored.push_back(fetched);
+    return std::vector{fetched};
+  };
+  return checkpoint_with(t_, {&input, 1}, usual_rerun(t_), std::move(region), restore);
 }
 
 }  // namespace rankcast::graph

@@ -125,8 +125,10 @@ Sharder::Sharder(const Scenario& job, const Implementation& implementation, cons
 
 void Sharder::cut_model() {
   cut_vocabulary(model.tokens.weight, model.head.in);
-  cut_vocabulary(model.head.weight, model.head.in);
-  cut_vocabulary(model.head.bias, 1);
+  if (model.head.out == model.vocab) {  // a reward model's head stays whole
+    cut_vocabulary(model.head.weight, model.head.in);
+    cut_vocabulary(model.head.bias, 1);
+  }
   set_partial({model.positions.weight, model.embedding_norm.weight, model.embedding_norm.bias, model.project_in.weight,
                model.per_layer.table.weight},
               false);

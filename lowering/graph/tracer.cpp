@@ -14,8 +14,15 @@ constexpr BufferId placeholder(LocalId parameter, bool gradient) {
 bool is_called(const Module& module) { return module.type != "ModuleList" && module.type != "ModuleDict"; }
 
 ModuleId running_copy(const Tracer& t, ModuleId module) {
-  if (module == kNone || !t.reference || t.held.first_reference == kNone) return module;
-  return module + static_cast<ModuleId>(t.model.modules.size());
+  return module == kNone ? module : module + t.running_model * static_cast<ModuleId>(t.model.modules.size());
+}
+
+Tensor local_weight(const RankParameters& held, LocalId local) {
+  const LocalParameter& shard = held.parameters[local];
+  return {{placeholder(local, false), shard.dtype, Access::read, 0, shard.elements},
+          nullptr,
+          1,
+          shard.trainable ? local : kNone};
 }
 
 }  // namespace
@@ -44,13 +51,13 @@ Tracer::Tracer(const Scenario& traced, const Placement& place)
 
 Tensor Tracer::weight(ParameterId parameter) const {
   if (parameter == kNone) return {};
-  LocalId local = held.holdings[parameter].local;
-  if (reference && held.first_reference != kNone) local += held.first_reference;
-  const LocalParameter& shard = held.parameters[local];
-  return {{placeholder(local, false), shard.dtype, Access::read, 0, shard.elements},
-          nullptr,
-          1,
-          shard.trainable ? local : kNone};
+  return local_weight(held,
+                      (running_model == 0 ? held.holdings : held.other_holdings[running_model - 1])[parameter].local);
+}
+
+Tensor Tracer::score_weight() const {
+  if (running_model == 0 || loop.other_models[running_model - 1] == ModelRole::reference) return {};
+  return local_weight(held, held.other_holdings[running_model - 1].back().local);
 }
 
 Operand Tracer::main_gradient(const Tensor& weight) const {

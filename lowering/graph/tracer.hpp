@@ -27,8 +27,12 @@ class Tracer : public Recorder {
   RankParameters held;
   Tape tape;
   StoredAuxiliaryLosses auxiliary_losses;
-  /// DPO's second pass: frozen weights, or the model's own without adapters.
+  /// The pass is not the policy's: it runs another model, or the policy's own weights without adapters.
   bool reference = false;
+  /// Whose weights it reads, as in LocalParameter::model.
+  std::int32_t running_model = 0;
+  /// What the trainer holds of its passes' results until it has made their loss.
+  std::vector<Tensor> returned;
   /// Autocast keeps its casts of trained weights until the forward pass ends.
   std::vector<Tensor>* autocast_cache = nullptr;
 
@@ -37,6 +41,8 @@ class Tracer : public Recorder {
   GroupId group(GroupRole role) { return builder.group(placement.group(role)); }
   /// This rank's shard, in rows of one value; absent for kNone.
   [[nodiscard]] Tensor weight(ParameterId parameter) const;
+  /// The head of a critic or a reward model that runs beside the policy; absent while any other runs.
+  [[nodiscard]] Tensor score_weight() const;
   [[nodiscard]] Count values_of(ParameterId parameter) const { return held.holdings[parameter].values; }
   /// The policy's buffer into which a matmul adds the gradient of `weight`; absent if there is none.
   [[nodiscard]] Operand main_gradient(const Tensor& weight) const;

@@ -7,6 +7,7 @@
 // (backward_maybe_with_nosync, perform_reduce_grad).
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -39,6 +40,7 @@ class Fsdp {
         backward_(units_.size()) {
     for (std::size_t unit = 0; unit < units_.size(); ++unit) {
       units_of_module_[units_[unit].module].push_back(unit);
+      for (const ModuleId module : units_[unit].later_modules) units_of_module_[module].push_back(unit);
       for (std::size_t index = 0; index < units_[unit].entries.size(); ++index) {
         const LocalId parameter = units_[unit].entries[index].parameter;
         weights_[parameter] = gathered_weight(lowering, units_[unit], index);
@@ -81,18 +83,12 @@ class Fsdp {
       }
       return;
     }
-    upcoming_.clear();
-    for (const HookPoint& point : lowering_.graph.chunks[pass.chunk].backward.hook_points) {
-      if (point.kind == HookPoint::Kind::enter_backward && units_of_module_.contains(point.module)) {
-        upcoming_.push_back(point.module);
-      }
-    }
-    std::ranges::reverse(upcoming_);
+    list_upcoming(pass);
     for (std::size_t unit = 0; unit < units_.size(); ++unit) {
       backward_[unit] = {units_[unit].trainable ? units_[unit].entries.size() : 0};
       if (units_[unit].chunk == pass.chunk && kept_for_backward(unit)) gathers_.assume_gathered(unit);
     }
-    prefetch_next();
+    if (!lowering_.loop.wraps_ends || !units_of_module_[kNone].empty()) prefetch_next();  // an empty root has no hook
   }
 
   void at(const HookPoint& point, const MicroStep& pass) {
@@ -105,8 +101,8 @@ class Fsdp {
     const auto found = units_of_module_.find(point.module);
     if (point.module == kNone || found == units_of_module_.end()) return;
     if (!lowering_.native()) builder_.host_task(HostTask::shard_hook, std::ssize(found->second));
-    for (const std::size_t unit : found->second) visit(unit, point.kind, pass);
-    if (point.kind == HookPoint::Kind::enter_backward) {
+    for (const std::size_t unit : found->second) visit(unit, point, pass);
+    if (point.kind == HookPoint::Kind::enter_backward && !upcoming_.empty() && upcoming_.back() == point.module) {
       upcoming_.pop_back();
       prefetch_next();
     }
@@ -163,11 +159,29 @@ class Fsdp {
     return builder_.tier_of(shard.gradient) != Tier::device;
   }
 
-  void visit(std::size_t unit, HookPoint::Kind kind, const MicroStep& pass) {
+  /// FSDP2 prefetches in the reverse order of the forward pass, and so even an embedding that needs no gradient.
+  void list_upcoming(const MicroStep& pass) {
+    upcoming_.clear();
+    std::set<std::size_t> spanning;  // units of several modules, whose hooks fire once
+    for (const HookPoint& point : lowering_.graph.chunks[pass.chunk].backward.hook_points) {
+      const auto found = units_of_module_.find(point.module);
+      if (point.kind != HookPoint::Kind::enter_backward || found == units_of_module_.end()) continue;
+      const std::size_t unit = found->second.front();
+      if (units_[unit].later_modules.empty() || spanning.insert(unit).second) upcoming_.push_back(point.module);
+    }
+    const ModuleId embedding = lowering_.scenario.model->tokens.module;
+    if (lowering_.loop.wraps_ends && units_of_module_.contains(embedding) &&
+        std::ranges::count(upcoming_, embedding) == 0)
+      upcoming_.push_back(embedding);
+    std::ranges::reverse(upcoming_);
+  }
+
+  void visit(std::size_t unit, const HookPoint& point, const MicroStep& pass) {
+    const HookPoint::Kind kind = point.kind;
     if (kind == HookPoint::Kind::enter_forward || kind == HookPoint::Kind::enter_backward) {
       gathers_.require(unit, pass.direction);
     } else if (kind == HookPoint::Kind::exit_backward) {
-      backward_[unit].exited = true;
+      backward_[unit].exited |= point.module == units_[unit].module;
       finish_if_complete(unit, pass);
     } else if (!kept_for_backward(unit)) {  // also an adapter's unit, when its layer is recomputed
       gathers_.release(unit);
@@ -175,7 +189,7 @@ class Fsdp {
   }
 
   [[nodiscard]] bool kept_for_backward(std::size_t unit) const {
-    if (pipelined_ || units_[unit].module == kNone) return true;
+    if (pipelined_ || units_[unit].module == kNone || !units_[unit].later_modules.empty()) return true;
     return lowering_.scenario.zero_stage < 3 && !is_reference(unit);
   }
 
@@ -189,7 +203,7 @@ class Fsdp {
   }
 
   void prefetch_next() {
-    if (upcoming_.empty()) return;
+    if (upcoming_.empty() || !lowering_.loop.backward_prefetch) return;
     for (const std::size_t unit : units_of_module_[upcoming_.back()]) gathers_.prefetch(unit);
   }
 

@@ -4,15 +4,51 @@
 #include <map>
 #include <tuple>
 
+#include "lowering/graph/parameters.hpp"
+
 namespace rankcast {
 namespace {
 
-ModuleId unit_module(const Lowering& lowering, const LocalParameter& parameter) {
+bool lies_within(const std::vector<Module>& modules, ModuleId module, ModuleId outer) {
+  while (module != kNone && module != outer) module = modules[module].parent;
+  return module != kNone;
+}
+
+/// accelerate/utils/fsdp_utils.py, fsdp2_prepare_model: the final norm and the head, and the embedding if it is tied,
+/// in the order in which they run. None where the loop leaves them to the root.
+std::vector<ModuleId> last_unit_modules(const Lowering& lowering) {
+  const Architecture& model = *lowering.scenario.model;
+  if (!lowering.loop.wraps_ends || lowering.scenario.fsdp_wrap == FsdpWrap::none || !model.predictors.empty())
+    return {};
+  std::vector modules{model.tied() ? model.tokens.module : kNone, model.final_norm.module, model.head.module};
+  std::erase(modules, kNone);
+  return modules;
+}
+
+ModuleId unit_module(const Lowering& lowering, const LocalParameter& parameter, std::span<const ModuleId> last_unit) {
+  const Architecture& model = *lowering.scenario.model;
+  const std::vector<Module>& modules = *lowering.builder.program().modules;
+  const ModuleId root = kRootModule + parameter.model * static_cast<ModuleId>(model.modules.size());
+  if (parameter.reference && !lowering.loop.wraps_other_models) return root;
   if (lowering.scenario.fsdp_wrap == FsdpWrap::none) return kNone;
   // An FSDP1 unit is all frozen or all trained, so PEFT wraps each adapter by itself.
-  if (!lowering.sharding.shards_by_rows && lowering.scenario.lora_rank > 0 && parameter.trainable)
+  if (!lowering.sharding.shards_by_rows && lowering.scenario.lora_rank > 0 && parameter.trainable &&
+      parameter.model == 0)
     return parameter.module;
-  return parameter.layer == kNone ? kNone : lowering.graph.layers[parameter.layer];
+  if (parameter.layer != kNone) return lowering.graph.layers[parameter.layer];
+  if (last_unit.empty()) return kNone;
+  const auto holds_it = [&](ModuleId module) { return lies_within(modules, parameter.module, root + module); };
+  if (std::ranges::any_of(last_unit, holds_it)) return parameter.model == 0 ? last_unit.front() : kNone;
+  return holds_it(model.tokens.module) ? root + model.tokens.module : kNone;
+}
+
+/// Between its uses.
+DType shard_dtype(const Lowering& lowering, const FsdpUnit& unit) {
+  if (unit.dtype == DType::uint8 || unit.dtype == DType::fp32) return unit.dtype;
+  if (!unit.trainable) return lowering.types.frozen_shards;
+  const ParameterId first = lowering.graph.parameters[unit.entries.front().parameter].source;
+  return graph::is_adapter(lowering.scenario.model->parameters[first]) ? lowering.types.adapter_shards
+                                                                       : lowering.types.master;
 }
 
 /// torchtitan/distributed/parallel_dims.py: experts are sharded over the ranks of one replica that hold the same ones.
@@ -74,10 +110,11 @@ void declare_unit(Lowering& lowering, FsdpUnit& unit) {
   const auto experts = builder.for_experts(lowering.graph.parameters[unit.entries.front().parameter].expert);
   const bool offloaded = scenario.offload_param != Offload::none || scenario.offload_optimizer != Offload::none;
   const Tier tier = !offloaded ? Tier::device : scenario.pin_memory ? Tier::pinned : Tier::pageable;
-  const DType dtype = unit.trainable && lowering.types.master == DType::fp32 ? DType::fp32 : unit.dtype;
+  const DType dtype = shard_dtype(lowering, unit);
   const Count elements = cut_unit(lowering, unit);
-  unit.shard = builder.declare("weight shard", dtype, elements,
-                               dtype == unit.dtype ? Category::weights : Category::master_weights, tier);
+  unit.shard =
+      builder.declare("weight shard", dtype, elements,
+                      dtype == unit.dtype || !unit.trainable ? Category::weights : Category::master_weights, tier);
   declare_gathered(lowering, unit);
   if (!unit.trainable) return;
 
@@ -146,14 +183,17 @@ void load_flat(Lowering& lowering, const FsdpUnit& unit, const Operand& shard) {
 
 std::vector<FsdpUnit> make_fsdp_units(Lowering& lowering) {
   std::vector<FsdpUnit> units;
+  const std::vector<ModuleId> last_unit = last_unit_modules(lowering);
   std::map<std::tuple<ModuleId, std::int32_t, DType, bool, bool>, std::size_t> unit_of;
   for (LocalId id = 0; id < std::ssize(lowering.graph.parameters); ++id) {
     const LocalParameter& parameter = lowering.graph.parameters[id];
-    const ModuleId module = unit_module(lowering, parameter);
+    const ModuleId module = unit_module(lowering, parameter, last_unit);
     const auto [found, is_new] = unit_of.try_emplace(
         {module, parameter.chunk, parameter.dtype, parameter.trainable, parameter.expert}, units.size());
     if (is_new) {
       units.push_back({module, parameter.chunk, parameter.trainable, parameter.dtype});
+      if (!last_unit.empty() && module == last_unit.front())
+        units.back().later_modules.assign(last_unit.begin() + 1, last_unit.end());
       choose_groups(lowering, units.back(), parameter.expert);
     }
     units[found->second].entries.push_back({id});

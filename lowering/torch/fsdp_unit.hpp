@@ -14,6 +14,8 @@ struct FsdpUnit {
   std::int32_t chunk = 0;
   bool trainable = true;
   DType dtype = DType::bf16;  // once gathered
+  /// accelerate's last unit stays gathered for the backward pass. It runs from `module` through these too.
+  std::vector<ModuleId> later_modules;
   GroupId shard_group = kNone, replica_group = kNone;
   Rank shard_count = 1;
   std::vector<FlatEntry> entries;  // FSDP1: offsets in the concatenation. FSDP2: in the shard.

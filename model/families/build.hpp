@@ -32,7 +32,4 @@ std::vector<std::string> unknown_keys(const Value& config);
 Architecture build_architecture(const Value& config, const std::string& name, const std::string& file = {},
                                 const MoeSettings& moe = {}, Count mtp_layers = 0);
 
-/// Freezes the model and adds adapters, as PEFT does. `targets` is {"all"}, {"attention"} or the ends of module paths.
-void add_lora(Architecture& model, Count rank, const std::vector<std::string>& targets);
-
 }  // namespace rankcast

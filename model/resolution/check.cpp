@@ -4,6 +4,7 @@
 #include "machine/machine.hpp"
 #include "model/resolution/rules.hpp"
 #include "model/resolution/savers.hpp"
+#include "model/resolution/tuning.hpp"
 #include "model/resolve.hpp"
 
 namespace rankcast {
@@ -21,7 +22,7 @@ class ScenarioChecker : Rules {
     check_layers(job_);
     check_experts(job_);
     check_savers(job_);
-    check_tuning();
+    check_tuning(job_);
   }
 
  private:
@@ -50,13 +51,6 @@ class ScenarioChecker : Rules {
            "FlashAttention 2 needs an Ampere GPU or a later one", "Use sdpa");
     forbid(job_.attention == AttentionKind::flash3 && !device.supports(DType::fp8), "attention",
            "FlashAttention 3 needs a Hopper GPU", "Use flash or sdpa");
-  }
-
-  void check_tuning() const {
-    forbid(job_.base_bits != 16 && job_.base_bits != 8 && job_.base_bits != 4, "base_bits", "is not 16, 8 or 4",
-           "Use one of these");
-    forbid(job_.base_bits < 16 && job_.lora_rank == 0, "base_bits", "quantised weights cannot be trained",
-           "Add adapters with lora_rank");
   }
 };
 

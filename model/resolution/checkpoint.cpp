@@ -112,7 +112,7 @@ void read_checkpoint(const ModelSource& source, const Architecture& model, Setti
     settings.note(
         "the multi-token prediction layers are left out, as transformers leaves them out; mtp_layers adds them");
   const Moe* experts = first_experts(model);
-  if (settings.count("lora_rank", 0) > 0 && experts != nullptr && experts->stacked)
+  if (settings.count("lora_rank", 0) > 0 && experts != nullptr && experts->stacked && !experts->stacked->down_adapter)
     settings.note("routed experts and routers are frozen and get no adapters");
 }
 

@@ -8,6 +8,7 @@
 #include "machine/machine.hpp"
 #include "model/families/family.hpp"
 #include "model/resolution/pipeline_defaults.hpp"
+#include "model/resolution/tuning.hpp"
 #include "model/scenario_names.hpp"
 
 namespace rankcast {
@@ -82,7 +83,7 @@ void assume_sharding(Settings& settings) {
   if (!is_fsdp(settings)) {
     settings.correct("fsdp_wrap", "layer", "it belongs to FSDP");
     settings.correct("no_sync", false, "it is a choice under FSDP only");
-  } else if (has_launch_files(settings)) {
+  } else if (settings.at("training_loop") != "plain") {
     settings.assume("no_sync", true, "accelerate and the Trainer accumulate so, unless sync_each_batch is set");
   } else {
     settings.assume("no_sync", false, "a plain loop; the Trainer's has no_sync, unless sync_each_batch is set");
@@ -124,6 +125,7 @@ void assume_precision(Settings& settings, const Machine& machine) {
     settings.assume("precision", "fp16", machine.device.name + " has no bf16");
   }
   settings.assume("precision", "bf16");
+  reconcile_precision(settings, framework_in(settings));
   const Setting& precision = *settings.find("precision");
   const Value own_type = precision.value == "fp16" || precision.value == "fp32" ? precision.value : "bf16";
   const bool wide = is_megatron(settings) && (precision.value == "bf16" || precision.value == "fp8");
@@ -176,6 +178,11 @@ void assume_framework(Settings& settings) {
 }
 
 void assume_defaults(Settings& settings, const Architecture& model, const Machine& machine) {
+  const bool by_trainer = has_launch_files(settings) && !is_megatron(settings) && settings.at("runtime") != "native";
+  if (const Setting* loop = settings.find("training_loop"); loop != nullptr && !loop->stated() && !by_trainer)
+    settings.erase("training_loop");
+  settings.assume("training_loop", by_trainer ? "transformers" : "plain");
+  assume_tuning(settings, model, framework_in(settings));
   assume_sharding(settings);
   assume_pipeline(settings);
   assume_layout(settings, model, machine);

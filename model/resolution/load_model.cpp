@@ -10,6 +10,7 @@
 #include "model/resolution/checkpoint.hpp"
 #include "model/resolution/fields.hpp"
 #include "model/resolution/quantization.hpp"
+#include "model/resolution/tuning.hpp"
 
 namespace rankcast {
 namespace {
@@ -47,7 +48,7 @@ std::shared_ptr<const Architecture> load_model(Settings& settings) {
   Architecture model = build_architecture(source.config, source.name, source.file.empty() ? spec->file : source.file,
                                           wanted.moe, wanted.mtp_layers);
   mark_unused_parameters(model, wanted);
-  if (wanted.lora_rank > 0) add_lora(model, wanted.lora_rank, wanted.lora_targets);
+  tune_model(model, settings);
   read_checkpoint(source, model, settings);
   read_quantization(model, settings);
   return std::make_shared<const Architecture>(std::move(model));

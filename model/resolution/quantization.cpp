@@ -16,6 +16,7 @@
 #include "base/quantity.hpp"
 #include "base/text.hpp"
 #include "model/layers/sublayer.hpp"
+#include "model/path_pattern.hpp"
 
 namespace rankcast {
 namespace {
@@ -96,34 +97,19 @@ class SkippedModules {
   }
 
  private:
-  // The matcher backtracks, so these bound its time.
-  static constexpr std::size_t kLongestExpression = 256, kMostExpressions = 64;
-  static constexpr std::ptrdiff_t kMostRepeats = 3;
+  static constexpr std::size_t kMostExpressions = 64;
 
   void add(const std::string& entry, const char* key) {
     if (!entry.starts_with("re:")) {
       const bool glob = entry.find('*') != std::string::npos;
       return glob ? globs_.push_back(entry + "*") : names_.push_back("." + entry + ".");
     }
-    const auto refuse = [&](const std::string& problem) {
-      throw InputError({"", fmt::format("quantization_config.{}", key), shown(entry), problem,
+    const std::string path = fmt::format("quantization_config.{}", key);
+    if (expressions_.size() == kMostExpressions) {
+      throw InputError({"", path, shown(entry), fmt::format("is past the limit of {} expressions", kMostExpressions),
                         "List the modules by name or with *"});
-    };
-    const auto repeats =
-        std::ranges::count_if(entry, [](char letter) { return letter == '*' || letter == '+' || letter == '{'; });
-    const bool nested = std::ranges::any_of(std::array{")*", ")+", "){"},
-                                            [&](const char* part) { return entry.find(part) != std::string::npos; });
-    if (entry.size() > kLongestExpression || expressions_.size() == kMostExpressions || repeats > kMostRepeats ||
-        nested) {
-      refuse(fmt::format(
-          "is past the limit of {} expressions of {} characters, each with {} repeats and no repeated group",
-          kMostExpressions, kLongestExpression, kMostRepeats));
     }
-    try {
-      expressions_.emplace_back(entry.substr(3));
-    } catch (const std::regex_error&) {
-      refuse("is no regular expression");
-    }
+    expressions_.push_back(compile_path_pattern(entry.substr(3), path));
   }
 
   std::vector<std::string> names_, globs_;
@@ -166,7 +152,7 @@ void read_quantization(Architecture& model, Settings& settings) {
   settings.assume("base_bits", bits, fmt::format("the checkpoint is quantised ({})", method));
   if (settings.count("base_bits", bits) != bits) return;
   mark_stored_bits(model, *format, SkippedModules(block));
-  if (has_experts(model) && format->expert_bits == 0)
+  if (has_experts(model) && format->expert_bits == 0 && settings.at("quantize_experts") != true)
     settings.leave_out({"the quantisation of experts", MemoryEffect::less, "of 16-bit experts"});
 }
 

@@ -1,15 +1,25 @@
 #include "model/specs/implementation.hpp"
 
+#include "machine/machine.hpp"
+#include "model/specs/releases.hpp"
 #include "model/specs/sharding.hpp"
 
 namespace rankcast {
 namespace {
 
-/// transformers 5: the modeling files, and integrations/tensor_parallel.py.
-Implementation transformers_5(const Scenario& job) {
+/// The modeling files, and integrations/tensor_parallel.py.
+Implementation transformers_code(const Scenario& job) {
+  const TransformersRelease& release = releases_of(job.versions).transformers;
+  const std::string& family = job.model->family;
   return {.liger = job.kernels == Kernels::fused,
+          // liger_kernel/ops/fused_linear_cross_entropy.py, for 16-bit logits from Ampere on.
+          .adds_head_gradient_in_place = release.has_recent_liger && job.machine->device.supports(DType::bf16),
           // deepspeed/runtime/zero/linear.py, LinearFunctionForZeroStage3.
-          .custom_linear = sharding_policy(job).kind == PolicyKind::zero3};
+          .custom_linear = sharding_policy(job).kind == PolicyKind::zero3,
+          .always_masks = family == "falcon",
+          .joins_query = family == "phi3",
+          .unsorts_by_copy = release.unsorts_by_copy,
+          .separate_experts = !release.stacks_experts};
 }
 
 /// Megatron-Core: tensor_parallel/layers.py, transformer/, and pipeline_parallel/p2p_communication.py.
@@ -38,7 +48,7 @@ constexpr Implementation kExecutor{.native = true, .broadcasts_positions = false
 Implementation implementation_of(const Scenario& job) {
   const FrameworkSpec& spec = job.spec();
   Implementation code = kExecutor;
-  if (job.runtime == Runtime::torch) code = spec.runs_transformers() ? transformers_5(job) : megatron_core(job);
+  if (job.runtime == Runtime::torch) code = spec.runs_transformers() ? transformers_code(job) : megatron_core(job);
   code.fused = job.kernels != Kernels::eager;
   code.compiled = job.kernels == Kernels::compiled;
   code.overlaps_tensor_traffic = job.tp_overlap;

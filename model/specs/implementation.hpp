@@ -40,6 +40,8 @@ struct Implementation {
   // Attention.
   bool broadcasts_positions = true;  // learned positions are looked up for one sequence
   bool batch_first = true;           // so heads are copied before a batched matmul
+  bool always_masks = false;         // even a plain causal batch
+  bool joins_query = false;          // from a rotary part and the rest, even if that is empty
   bool masks_windows = true;         // sdpa gets a mask for a sliding window or ALiBi
 
   // Experts.

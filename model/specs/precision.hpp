@@ -27,6 +27,7 @@ struct PrecisionPolicy {
   DType loaded = DType::bf16;   // of the weights, before any wrapper casts them
   // Parameters as the model's code sees them.
   DType trained = DType::bf16, frozen = DType::bf16, adapters = DType::bf16;
+  DType adapter_inputs = DType::bf16;  // what PEFT casts their input to, before any autocast
   // As they are stored between their uses, where FSDP casts them for each.
   DType frozen_shards = DType::bf16, adapter_shards = DType::fp32;
   DType accumulation = DType::bf16;  // of gradients over micro-batches

@@ -25,6 +25,9 @@ struct ModelPass {
   bool gradients = true;
 };
 
+/// Of preference data, where the job does not say: an assumption, which the answer lists.
+inline constexpr double kUsualPromptShare = 0.25;
+
 struct TrainingLoop {
   Count sequences_in_sample = 1;
   ReferenceModel reference = ReferenceModel::none;
@@ -32,16 +35,15 @@ struct TrainingLoop {
   std::vector<ModelPass> scoring;       // RL's passes over fresh samples, before it trains on them
   std::vector<ModelPass> passes{{}};    // the forward passes that make one loss
   bool generates = false;
-  bool token_log_probs = false;  // the loss needs each label's log-probability, and not only their mean
-  double prompt_share = 0;       // of a sequence, which has no labels
+  double prompt_share = 0;  // of a sequence, which has no labels
 
   bool no_sync = false;  // gradients stay whole until the last micro-batch
   bool backward_prefetch = true;
   bool wraps_ends = false;         // the embedding is an FSDP2 unit, and so are the final norm and the head together
   bool wraps_other_models = true;  // layer by layer; else each is one FSDP2 unit
-  bool keeps_gradient_shards = false;  // FSDP1's outlive zero_grad, until their unit's next forward pass
-  bool widens_outputs = false;         // the logits are returned in fp32, and live until the loss is taken from them
-  bool drops_out = true;               // preference trainers turn dropout off
+  bool widens_outputs = false;     // under autocast, the model returns an fp32 copy of its logits
+  bool holds_logits = false;       // of every pass, where it takes each label's log-probability from them itself
+  bool drops_out = true;           // preference trainers turn dropout off
 };
 
 TrainingLoop training_loop(const Scenario& job);

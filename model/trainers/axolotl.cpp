@@ -18,7 +18,9 @@ void read_axolotl_adapter(ForeignFile& file) {
   file.take("lora_rank", "lora_r");
   file.take_if_on("lora_targets", "lora_target_linear", "all");
   take_lora_targets(file, "lora_target_modules");
+  take_adapter_options(file, "lora_modules_to_save", "peft_use_dora", "lora_target_parameters");
   take_quantisation(file);
+  file.take_if_on("quantize_experts", "quantize_moe_experts", true);
   if (adapter == "qlora") file.take("base_bits", "adapter", 4);
 }
 
@@ -27,8 +29,10 @@ void read_axolotl_adapter(ForeignFile& file) {
 void read_axolotl_precision(ForeignFile& file, const JobSoFar& job) {
   for (const char* path : {"fp16", "float16"}) file.take_if_on("precision", path, "fp16");
   file.take_if_on("precision", "float32", "fp32");
-  const bool whole_or_quantised = file.taken("lora_rank") == nullptr || file.taken("base_bits") != nullptr;
-  const bool stays_as_loaded = trains_under_ddp(file, job) ? whole_or_quantised : states_fsdp2(file);
+  const bool adapters = file.taken("lora_rank") != nullptr, alone = trains_under_ddp(file, job);
+  if (adapters && alone) file.assume("load_dtype", "bf16", "axolotl casts back what PEFT widens");
+  if (adapters && states_fsdp2(file)) file.assume("adapter_dtype", "bf16", "axolotl gives FSDP2 one type");
+  const bool stays_as_loaded = alone ? !adapters : states_fsdp2(file);
   if (!stays_as_loaded || file.is_on("fp8")) return;
   file.take_if_on("precision", "bf16", "bf16_pure");
   if (!file.states("bf16"))
@@ -43,9 +47,11 @@ void read_axolotl_kernels(ForeignFile& file) {
     file.take_if_on("kernels", path, "fused");
   for (const char* path : {"liger_fused_linear_cross_entropy", "cut_cross_entropy"})
     file.take_if_on("loss", path, "fused_linear_ce");
-  for (const char* path : {"liger_cross_entropy", "chunked_cross_entropy", "flash_attn_cross_entropy"})
+  file.take_if_on("loss", "chunked_cross_entropy", "chunked_ce");
+  for (const char* path : {"liger_cross_entropy", "flash_attn_cross_entropy"})
     file.take_if_on("loss", path, "fused_ce");
   file.take_if_on("tiled_mlp", "tiled_mlp", true);
+  if (file.is_on("tiled_mlp")) file.take("mlp_tiles", "tiled_mlp_num_shards");
   if (file.word("gradient_checkpointing").starts_with("offload"))
     file.take("activation_offload", "gradient_checkpointing", true);
   if (const std::string experts = file.word("experts_implementation"); experts == "eager") {
@@ -99,18 +105,17 @@ void read_axolotl_batch(ForeignFile& file) {
 void leave_out_axolotl_keys(ForeignFile& file) {
   using enum MemoryEffect;
   file.leave_out_if_on(none, {"sample_packing", "batch_flattening"});
-  file.leave_out_if_on(small, {"use_kernels", "fused_attn_kernel", "tiled_mlp_num_shards", "fp32_norms", "relora",
+  file.leave_out_if_on(small, {"use_kernels", "fused_attn_kernel", "fp32_norms", "relora",
                                "model_config.output_router_logits", "bnb_config_kwargs"});
   file.leave_out_if_on(less_activations, {"flex_attention", "xformers_attention", "sage_attention", "lora_mlp_kernel",
                                           "lora_qkv_kernel", "lora_o_kernel", "use_scattermoe", "use_sonicmoe"});
-  file.leave_out_if_on(less, {"unfrozen_parameters", "lisa_n_layers", "peft_layers_to_transform", "layer_offloading",
-                              "quantize_moe_experts", "precompute_ref_log_probs"});
-  file.leave_out_if_on(more, {"peft_use_dora", "peft_layer_replication", "peft_trainable_token_indices", "qat",
-                              "selective_checkpointing", "use_eaft"});
+  file.leave_out_if_on(less, {"unfrozen_parameters", "lisa_n_layers", "peft_layers_to_transform", "layer_offloading"});
   file.leave_out_if_on(
-      unknown, {"gptq", "reward_model", "process_reward_model", "trainer_cls", "deepcompile", "lora_rank_pattern",
-                "llama4_linearized_experts", "overrides_of_model_config", "base_model_config", "use_onebitllms",
-                "nonexpert_quantization", "device_map", "max_memory", "gpu_memory_limit"});
+      more, {"peft_layer_replication", "peft_trainable_token_indices", "qat", "selective_checkpointing", "use_eaft"});
+  file.leave_out_if_on(unknown,
+                       {"gptq", "process_reward_model", "trainer_cls", "deepcompile", "lora_rank_pattern",
+                        "llama4_linearized_experts", "overrides_of_model_config", "base_model_config", "use_onebitllms",
+                        "nonexpert_quantization", "device_map", "max_memory", "gpu_memory_limit"});
   for (const auto& [key, value] : file.at("model_config").members()) {
     if (key != "output_router_logits" && key != "use_cache")
       file.leave_out({"model_config." + shown(key), unknown, "of the model's own config"});
@@ -121,12 +126,18 @@ void leave_out_axolotl_keys(ForeignFile& file) {
 
 void read_axolotl(ForeignFile& file, const JobSoFar& job) {
   file.take_path("model", "base_model");
+  if (file.word("rl") == "grpo") take_generated_length(file, "sequence_len", "trl.max_completion_length");
   read_axolotl_batch(file);
   read_axolotl_adapter(file);
-  if (const std::string method = file.word("rl"); method == "dpo" || method == "ipo") {
-    file.take("objective", "rl", "dpo");
-  } else if (file.is_on("rl")) {
-    file.leave_out("rl", MemoryEffect::unknown, "of language modelling", "objective");
+  file.take_if_on("objective", "reward_model", "reward");
+  if (file.word("rl") == "grpo") {
+    read_generation(file, "trl.",
+                    {.engine = "vllm.gpu_memory_utilization",
+                     .usual_share = 0.9,
+                     .sleep = "vllm_enable_sleep_mode",
+                     .colocates = false});
+  } else {
+    take_preference_method(file, "rl");
   }
   read_axolotl_precision(file, job);
   read_axolotl_kernels(file);

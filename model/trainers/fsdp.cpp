@@ -70,7 +70,12 @@ void leave_out_fsdp_tuning(ForeignFile& file) {
     const std::string path = fsdp_path(file, name);
     if (file.states(path) && file.word(path) != usual) file.leave_out(path, effect, nearest);
   };
-  expect("backward_prefetch", "backward_pre", MemoryEffect::small, "of BACKWARD_PRE");
+  if (const std::string path = fsdp_path(file, "backward_prefetch");
+      file.states(path) && file.taken("framework")->value == "fsdp1") {
+    file.take("backward_prefetch", path, file.word(path) == "backward_pre");
+    if (file.word(path) == "backward_post")
+      file.leave_out(path, MemoryEffect::small, "of NO_PREFETCH", "backward_prefetch");
+  }
   expect("forward_prefetch", "false", MemoryEffect::small, "without it");
   expect("limit_all_gathers", "true", MemoryEffect::more, "with it");
   file.leave_out_if_on(MemoryEffect::more, {fsdp_path(file, "ignored_modules")});

@@ -37,10 +37,6 @@ void leave_out_training_arguments(ForeignFile& file) {
   file.leave_out_if_on(more_activations, {"use_cache"});
   file.leave_out_if_on(more, {"label_smoothing_factor", "liger_kernel_config"});
   file.leave_out_if_on(unknown, {"optim_target_modules", "parallelism_config", "use_cpu"});
-  if (file.taken("lora_rank") == nullptr) return;
-  file.leave_out_if_on(more_activations, {"lora_dropout"});
-  file.leave_out_if_on(more, {"use_dora", "lora_modules_to_save"});
-  file.leave_out_if_on(unknown, {"lora_target_parameters"});
 }
 
 }  // namespace
@@ -92,6 +88,36 @@ void take_quantisation(ForeignFile& file) {
   file.take_if_on("base_bits", "load_in_8bit", 8);
 }
 
+void take_adapter_options(ForeignFile& file, std::string_view modules_to_save, std::string_view use_dora,
+                          std::string_view target_parameters) {
+  file.take("lora_dropout", "lora_dropout");
+  if (file.is_on(modules_to_save)) file.take("modules_to_save", modules_to_save);
+  file.take_if_on("dora", use_dora, true);
+  if (!file.is_on(target_parameters)) return;
+  const Value names = checked_value(*find_scenario_key("modules_to_save"), file.at(target_parameters));
+  const auto names_experts = [](const Value& name) { return name.as_text().find("experts") != std::string::npos; };
+  const auto stacks = std::ranges::count_if(names.items(), names_experts);
+  if (stacks > 0) file.take("lora_experts", target_parameters, true);
+  const bool some_layers = std::ranges::any_of(
+      names.items(), [](const Value& name) { return name.as_text().find_first_of("0123456789") != std::string::npos; });
+  if (stacks < std::ssize(names.items())) {
+    file.leave_out(target_parameters, MemoryEffect::small, "with adapters on no parameters but the experts'",
+                   "lora_experts");
+  } else if (stacks == 1 || some_layers) {
+    file.leave_out(target_parameters, MemoryEffect::less, "with adapters on all experts' matrices", "lora_experts");
+  }
+}
+
+void take_load_dtype(ForeignFile& file, std::string_view path) {
+  if (file.at(path) == "auto") return file.assume("load_dtype", "bf16", "the type of most checkpoints");
+  const std::string name = file.word(path);
+  if (name == "bfloat16" || name == "float16" || name == "float32") {
+    file.take("load_dtype", path, name == "bfloat16" ? "bf16" : name == "float16" ? "fp16" : "fp32");
+  } else if (!name.empty()) {
+    file.refuse(path, "is no type that a model is loaded in", "Use auto, bfloat16, float16 or float32");
+  }
+}
+
 bool trains_under_ddp(const ForeignFile& file, const JobSoFar& job) {
   const Value& framework = job.settings.at("framework");
   return !file.is_on("deepspeed") && !file.is_on("fsdp") && !file.is_on("fsdp_config") &&
@@ -129,6 +155,7 @@ void read_training_arguments(ForeignFile& file, Count fsdp_version, const JobSoF
     const auto beta = [&](const char* path, double usual) { return file.states(path) ? file.at(path) : Value(usual); };
     file.take("betas", stated, Value::list({beta("adam_beta1", 0.9), beta("adam_beta2", 0.999)}));
   }
+  file.take_if_on("reference", "precompute_ref_log_probs", "precomputed");
   leave_out_training_arguments(file);
 }
 

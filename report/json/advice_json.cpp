@@ -17,6 +17,7 @@ Value to_value(const std::vector<search::Tip>& tips) {
     list.push_back(Value::object({{"changes", tip.changes},
                                   {"flags", search::as_flags(tip.changes)},
                                   {"note", tip.note},
+                                  {"alters_mathematics", tip.alters_mathematics},
                                   {"where", where_to_set(tip)},
                                   {"fits", value_or_null(simulation.known_to_fit())},
                                   {"verdict", name_of(simulation.uncertainty.verdict)},

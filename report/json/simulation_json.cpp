@@ -142,6 +142,8 @@ void add_usage(Value& entry, const RankUsage& usage) {
                                          {"backward", bytes.backward},
                                          {"step", bytes.step},
                                          {"peak", bytes.peak}});
+  if (bytes.generation > 0) entry["tensor_bytes"]["generation"] = bytes.generation;
+  if (bytes.scoring > 0) entry["tensor_bytes"]["scoring"] = bytes.scoring;
   for (std::size_t tier = 0; tier < kTierCount; ++tier) {
     entry["tier_peak_bytes"][name_of(static_cast<Tier>(tier))] = usage.tier_peaks[tier];
   }

@@ -58,6 +58,14 @@ std::string tip_table(const std::string& title, const std::vector<search::Tip>& 
   return '\n' + style.bold(title) + '\n' + render(table, style);
 }
 
+/// Those that alter the mathematics stand apart, under `other_title`.
+std::string tip_tables(const std::string& title, const std::string& other_title, const std::vector<search::Tip>& tips,
+                       const Style& style) {
+  std::vector<search::Tip> same, altered;
+  for (const search::Tip& tip : tips) (tip.alters_mathematics ? altered : same).push_back(tip);
+  return tip_table(title, same, style) + tip_table(other_title, altered, style);
+}
+
 /// Each line once, after `title` or as far in.
 std::string titled_lines(const std::string& title, const std::vector<std::string>& lines, const Style& style) {
   std::string text;
@@ -202,8 +210,8 @@ std::string render_advice(const search::Advice& advice, const Style& style) {
   const bool sure = std::ranges::none_of(advice.remedies, [](const search::Tip& tip) {
     return uncertainty_of(tip.trial.scenario(), tip.trial.prediction).verdict == Verdict::unknown;
   });
-  std::string text = tip_table(sure ? "Smallest changes that fit" : "Smallest changes that the nearest job needs",
-                               advice.remedies, style) +
+  const std::string title = sure ? "Smallest changes that fit" : "Smallest changes that the nearest job needs";
+  std::string text = tip_tables(title, title + ", but that alter the mathematics", advice.remedies, style) +
                      where_lines(advice.remedies, style) + tip_table("These do not help", advice.futile, style);
   if (!advice.remedies.empty()) return text;
   return text + '\n' +
@@ -217,7 +225,8 @@ std::string render_plans(const PlanReport& report, const Style& style) {
                                           : plan_headline(report, style) + '\n' + render(plan_table(report), style, 0) +
                                                 cost_lines(report, style);
   std::vector<std::string> assumptions = report.assumptions, warnings;
-  text += tip_table("Not chosen unasked", report.suggestions, style) + '\n';
+  text += tip_tables("Not chosen unasked", "Not chosen, since they alter the mathematics", report.suggestions, style) +
+          '\n';
   if (lead != nullptr) {
     const ResolvedScenario& resolved = lead->simulation.resolved;
     const std::string indent(8, ' ');

@@ -226,6 +226,12 @@ std::string memory_remarks(const PricedJob& priced) {
     text += fmt::format("  Ranks differ: tensors peak at {} GiB on rank {} and at {} on rank {}.\n", format_gib(least),
                         lightest->simulated_rank, format_gib(most), heaviest->simulated_rank);
   }
+  if (const TensorBytes& bytes = heaviest->usage.tensor_bytes; bytes.generation > 0) {
+    text += fmt::format(
+        "  Tensors peak at {} GiB in generation, {}and {} in training. Generation's time is not included.\n",
+        format_gib(bytes.generation), bytes.scoring > 0 ? fmt::format("{} in scoring ", format_gib(bytes.scoring)) : "",
+        format_gib(std::max({bytes.forward, bytes.backward, bytes.step})));
+  }
   if (priced.prediction.node.nvme_written_in_step > 0) {
     text += fmt::format("  A node writes {} a day to NVMe.\n", format_si(priced.nvme_bytes_written_per_day(), "B"));
   }

@@ -138,7 +138,7 @@ class MemoryWalk {
       if (memory_.shortfall) return;
       ++now_;
     }
-    keep_peaks(section_);
+    keep_peaks(block.section);
   }
 
   void allocate(const Op& op, std::int32_t slot) {
@@ -182,7 +182,8 @@ class MemoryWalk {
     }
     TensorBytes& bytes = memory_.tensor_bytes;
     Bytes& of_section =
-        *std::array{&bytes.peak, &bytes.forward, &bytes.backward, &bytes.step}[static_cast<std::size_t>(section)];
+        *std::array{&bytes.peak,     &bytes.forward,    &bytes.backward, &bytes.step,
+                    &bytes.backward, &bytes.generation, &bytes.scoring}[static_cast<std::size_t>(section)];
     of_section = std::max(of_section, peaks.memory.tensor);
     bytes.peak = std::max(bytes.peak, of_section);
   }

@@ -30,14 +30,14 @@ def test_a_setting_that_could_turn_the_verdict_gives_none(rankcast):
 @pytest.mark.parametrize(
     ("model", "keys", "verdict"),
     [
-        ("llama-3.1-8b", {"lora_modules_to_save": ["lm_head"]}, "unknown"),
-        ("llama-3.1-70b", {"lora_modules_to_save": ["lm_head"]}, "does_not_fit"),
+        ("llama-3.1-8b", {"lora_target_modules": ["q_proj", "lm_head"]}, "unknown"),
+        ("llama-3.1-70b", {"lora_target_modules": ["q_proj", "lm_head"]}, "does_not_fit"),
         ("llama-3.1-8b", {"layer_offloading": True}, "fits"),
         ("llama-3.1-70b", {"layer_offloading": True}, "unknown"),
         ("llama-3.1-8b", {"torch_compile": True, "sequence_len": 65536}, "unknown"),
         ("llama-3.1-70b", {"torch_compile": True}, "does_not_fit"),
-        ("llama-3.2-1b", {"lora_dropout": 0.1}, "fits"),
-        ("llama-3.2-1b", {"lora_dropout": 0.1, "gradient_checkpointing": False}, "unknown"),
+        ("llama-3.2-1b", {"use_cache": True}, "fits"),
+        ("llama-3.2-1b", {"use_cache": True, "gradient_checkpointing": False}, "unknown"),
     ],
 )
 def test_a_verdict_stands_where_the_setting_cannot_turn_it(rankcast, model, keys, verdict):

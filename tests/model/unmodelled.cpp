@@ -43,10 +43,7 @@ TEST_CASE("each tool's settings that are not modelled are named, and survive sto
   for (const auto& [keys, part, effect] : std::vector<std::tuple<std::string, std::string, MemoryEffect>>{
            {axolotl + "optimizer: adafactor", "adafactor", unknown},
            {axolotl + "optimizer: paged_adamw_8bit", "paged", less},
-           {axolotl + "adapter: lora, lora_r: 8, lora_modules_to_save: [lm_head]", "lora_modules_to_save", more},
-           {axolotl + "adapter: lora, lora_r: 8, lora_dropout: 0.05", "lora_dropout", more_activations},
-           {axolotl + "adapter: qlora, lora_r: 8, quantize_moe_experts: true", "quantize_moe_experts", less},
-           {axolotl + "rl: grpo", "grpo", unknown},
+           {axolotl + "rl: grpo", "generating with transformers", more},
            {axolotl + "plugins: [axolotl.integrations.kd.KDPlugin]", "KDPlugin", unknown},
            {axolotl + "model_config: {num_hidden_layers: 2}", "num_hidden_layers", unknown},
            {axolotl + "sample_packing: true", "sample_packing", none},
@@ -54,8 +51,7 @@ TEST_CASE("each tool's settings that are not modelled are named, and survive sto
            {factory + "finetuning_type: oft", "oft", unknown},
            {factory + "finetuning_type: full, use_galore: true", "use_galore", unknown},
            {factory + "stage: ppo", "ppo", unknown},
-           {trl + "num_generations: 8", "generated samples", unknown},
-           {trl + "beta: 0.1, desirable_weight: 1", "KTO", unknown},
+           {trl + "num_generations: 8", "length of the prompts", more},
            {"deepspeed: {zero_optimization: {stage: 2, zenflow: {topk_ratio: 0.1}}}", "ZenFlow", unknown},
            {"deepspeed: {optimizer: {type: Adagrad}}", "Adagrad", unknown},
            {"deepspeed: {wall_clock_breakdown: true}", "timers", none},
@@ -93,7 +89,7 @@ TEST_CASE("trainers' files give the job that their tool would run") {
   CHECK(jobs(fsdp).precision == Precision::bf16_pure);
   CHECK(jobs(fsdp).fsdp_wrap == FsdpWrap::layer);
   CHECK_FALSE(jobs(fsdp + ", accelerator_config: {gradient_accumulation_kwargs: {sync_each_batch: true}}").no_sync);
-  CHECK(jobs(axolotl + "adapter: qlora, lora_r: 8, bf16: true").precision == Precision::bf16_pure);
+  CHECK(jobs(axolotl + "adapter: qlora, lora_r: 8, bf16: true").load_dtype == DType::bf16);
   CHECK(jobs(axolotl + "batch_size: 8, micro_batch_size: 2").grad_accum == 4);
   CHECK(jobs("base_model: qwen3-30b-a3b, expert_parallel_size: 4").ep == 4);
 

@@ -184,7 +184,17 @@ class ScenarioDice {
       maybe(2, "fp8_params", {true});
       if (framework_ == "megatron") maybe(2, "fp8_swiglu_input", {true});
     }
-    maybe(10, "objective", {"dpo"});
+    maybe(5, "objective", {"dpo", "dpo", "kto", "reward", "grpo", "ppo"});
+    maybe(3, "training_loop", {"transformers", "trl"});
+    maybe(5, "versions", {"transformers=4.57,trl=1.3", "transformers=5.17,trl=1.20"});
+    maybe(8, "load_dtype", {"fp32", "bf16"});
+    maybe(8, "padded", {true});
+    maybe(8, "generation_share", {0.1});
+    if (keys_.find("lora_rank") != nullptr) {
+      for (const char* key : {"dora", "lora_experts", "quantize_experts"}) maybe(4, key, {true});
+      maybe(3, "lora_dropout", {0.1});
+      maybe(4, "modules_to_save", {"lm_head", "lm_head,embed_tokens"});
+    }
     if (keys_.find("lora_rank") != nullptr) maybe(2, "base_bits", {4, 8});
   }
 

@@ -93,6 +93,10 @@ std::string_view attn_implementation(AttentionKind kind) {
   return "eager";
 }
 
+std::string word_of(const Scenario& job, std::string_view key) {
+  return search::as_word(find_scenario_key(key)->read(job), ", ");
+}
+
 void add_loading(const Scenario& job, ScriptLines& duties) {
   duties.add(fmt::format("load the model with attn_implementation=\"{}\"", attn_implementation(job.attention)));
   duties.add_if(job.attention == AttentionKind::fused_softmax, "fuse the scale, mask and softmax of attention");
@@ -100,8 +104,11 @@ void add_loading(const Scenario& job, ScriptLines& duties) {
   const bool keeps_fp32 =
       job.precision == Precision::fp32 ||
       (job.framework == Framework::ddp && job.precision != Precision::bf16_pure && job.lora_rank == 0);
-  duties.add_if(keeps_fp32, "load the model with dtype=torch.float32");
-  duties.add_if(job.precision == Precision::bf16_pure, "load the model with dtype=torch.bfloat16");
+  duties.add_if(job.load_dtype.has_value(), fmt::format("load the model in {}", word_of(job, "load_dtype")));
+  duties.add_if(job.autocast.has_value(),
+                job.autocast == true ? "run the model under torch.autocast" : "do without torch.autocast");
+  duties.add_if(keeps_fp32 && !job.load_dtype, "load the model with dtype=torch.float32");
+  duties.add_if(job.precision == Precision::bf16_pure && !job.load_dtype, "load the model with dtype=torch.bfloat16");
   duties.add_if(job.framework == Framework::deepspeed && job.shard_group > 0,
                 "build the model under deepspeed.zero.MiCS_Init");
 }
@@ -144,10 +151,6 @@ void add_experts(const Scenario& job, ScriptLines& duties) {
                             moe.max_group_size > 0 ? std::to_string(moe.max_group_size) : "None"));
 }
 
-std::string word_of(const Scenario& job, std::string_view key) {
-  return search::as_word(find_scenario_key(key)->read(job), ", ");
-}
-
 /// Megatron has flags for these.
 void add_speed_ups(const Scenario& job, ScriptLines& duties) {
   duties.add_if(job.expert_tp != job.tp && has_experts(*job.model),
@@ -186,13 +189,40 @@ void add_transformers_model(const Scenario& job, ScriptLines& duties) {
                        : "give the optimizer biases and norms as a group of their own");
 }
 
+void add_adapters(const Scenario& job, ScriptLines& duties) {
+  duties.add(fmt::format("add LoRA adapters of rank {} to {}, on {}-bit weights", job.lora_rank,
+                         to_json(Value::list_of(job.lora_targets)), job.base_bits));
+  duties.add_if(job.lora_dropout > 0, fmt::format("give them lora_dropout={}", job.lora_dropout));
+  duties.add_if(job.dora, "give them use_dora=True");
+  duties.add_if(job.adapter_dtype.has_value(), "keep them in " + word_of(job, "adapter_dtype"));
+  duties.add_if(job.lora_experts, "give the routed experts adapters too");
+  duties.add_if(job.quantize_experts, "quantise the routed experts too");
+  duties.add_if(job.modules_to_save != Scenario().modules_to_save,
+                "train modules_to_save=" + to_json(Value::list_of(job.modules_to_save)));
+}
+
+void add_objective(const Scenario& job, ScriptLines& duties) {
+  constexpr std::array kMethods{"",        "by DPO, on pairs of sequences",
+                                "by KTO",  "a reward model, on pairs of sequences",
+                                "by GRPO", "by PPO, with a critic"};
+  const bool compares = job.objective != Objective::reward;
+  duties.add(fmt::format("train {}{}", kMethods.at(static_cast<std::size_t>(job.objective)),
+                         compares && job.reference == Reference::online ? " and with a reference model" : ""));
+  duties.add_if(compares && job.reference == Reference::precomputed,
+                "precompute the reference model's log-probabilities");
+  duties.add_if(job.reward_model, "score samples with a reward model no larger than the policy");
+  duties.add_if(job.generation_share > 0,
+                fmt::format("give the generation engine {} of each GPU{}", job.generation_share,
+                            job.generation_sleep ? ", and let it sleep in training" : ""));
+}
+
 void add_megatron_model(const Scenario& job, ScriptLines& duties) {
   duties.add("be given the model's own arguments, the data and the learning rate");
   const bool has_flag = job.optimizer == OptimizerKind::adamw_fused || job.optimizer == OptimizerKind::sgd ||
                         job.optimizer == OptimizerKind::lion || job.optimizer == OptimizerKind::muon;
   duties.add_if(!has_flag, fmt::format("optimize with {}", name_of(job.optimizer)));
   duties.add_if(job.param_groups == ParamGroups::single, "give the optimizer all parameters as one group");
-  duties.add_if(job.loss == LossKind::hf || job.loss == LossKind::fused_linear_ce,
+  duties.add_if(job.loss != LossKind::fused_ce && job.loss != LossKind::vocab_parallel,
                 fmt::format("compute the loss as {}", name_of(job.loss)));
   duties.add_if(job.kernels == Kernels::compiled, "use torch.compile");
   duties.add_if(job.fp8_swiglu_input, "set activation_func_fp8_input_store in its config, for which there is no flag");
@@ -235,10 +265,14 @@ ScriptLines duties_of_script(const ResolvedScenario& resolved) {
   duties.add_if(job.image_patches > 0, fmt::format("cut an image into at most {} patches", job.image_patches));
   duties.add_if(job.freeze_vision, "freeze the vision tower");
   duties.add_if(job.activation_offload, "offload the saved activations");
-  duties.add_if(job.tiled_mlp, "run the MLPs in tiles");
-  duties.add_if(job.lora_rank > 0, fmt::format("add LoRA adapters of rank {} to {}, on {}-bit weights", job.lora_rank,
-                                               to_json(Value::list_of(job.lora_targets)), job.base_bits));
-  duties.add_if(job.objective == Objective::dpo, "train by DPO, on pairs of sequences and with a reference model");
+  duties.add_if(job.activation_offload && job.activation_offload_api == OffloadApi::hooks,
+                "do so with DeepSpeed's CheckpointHiddenStatesOffload");
+  duties.add_if(job.tiled_mlp,
+                job.mlp_tiles > 0 ? fmt::format("run the MLPs in {} tiles", job.mlp_tiles) : "run the MLPs in tiles");
+  duties.add_if(job.training_loop == LoopKind::trl, "use TRL's trainer");
+  duties.add_if(!job.versions.is_null(), "run on these releases: " + to_json(job.versions));
+  if (job.lora_rank > 0) add_adapters(job, duties);
+  if (job.objective != Objective::lm) add_objective(job, duties);
   for (const Unmodelled& setting : job.unmodelled)
     duties.add(fmt::format("do without {}, or else it is not the job that was priced", to_json(setting.setting)));
   return duties;

@@ -129,7 +129,7 @@ std::string fsdp_block(const Scenario& job) {
     for (const char* key : {"fsdp_sharding_strategy:", "fsdp_reshard_after_forward:"}) {
       keys.set(key, kStrategies[(hybrid ? 2 : 0) + (job.zero_stage == 3 ? 1 : 0)]);
     }
-    keys.add("fsdp_backward_prefetch: BACKWARD_PRE");
+    keys.set("fsdp_backward_prefetch:", job.backward_prefetch ? "BACKWARD_PRE" : "NO_PREFETCH");
     keys.add("fsdp_sync_module_states: true");
   }
   keys.set("fsdp_auto_wrap_policy:", job.fsdp_wrap == FsdpWrap::layer ? "TRANSFORMER_BASED_WRAP" : "NO_WRAP");
