@@ -25,3 +25,4 @@ moment_dtype: bf16
 attention: flash
 loss: fused_ce
 recompute_modules: [layernorm, mla_up_proj, moe_act]
+allocator: expandable_segments
