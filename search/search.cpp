@@ -223,11 +223,6 @@ class Searcher {
     std::optional<Trial> trial = std::move(ahead_.extract(prospect).mapped());
     ++taken_;
     ++counts_.simulated;
-    if (trial && getenv("DBG"))
-      fmt::print(
-          stderr, "{:.3f} {:.3f} {:.3f} mem {:.3f} {:.3f} ops {} {}\n", to_seconds(prospect.least_step),
-          to_seconds(trial->prediction.step_time), double(trial->prediction.step_time) / double(prospect.least_step),
-          floors_[prospect.candidate].fullness, trial->fullness.worst(), counts_.simulated, as_flags(trial->changes));
     if (!trial || brings_doubt(space_.scenario_of(candidates_[prospect.candidate]), trial->scenario())) return;
     if (!prospect.sketched) queue_other_sizes(prospect, *trial);
     if (!trial->may_keep(options_.headroom)) queue_lean_switches(prospect, *trial);
