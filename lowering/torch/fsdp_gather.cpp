@@ -30,7 +30,7 @@ void FsdpGathers::cast_shard_into(const FsdpUnit& unit, const Operand& destinati
     return;
   }
   const Operand on_device =
-      builder_.allocate("uploaded shard", unit.shard.dtype, unit.shard.elements, Category::buckets);
+      builder_.allocate("shard on the device", unit.shard.dtype, unit.shard.elements, Category::buckets);
   builder_.copy(unit.shard, on_device);
   builder_.copy(on_device, destination);
   builder_.release(on_device);
