@@ -55,7 +55,7 @@ int compare_regions(const void* one, const void* other) {
 Handle address_of(const void* pointer) { return reinterpret_cast<Handle>(pointer); }
 
 Region* region_of(const void* pointer) {
-  const Region point{address_of(pointer), 1};
+  const Region point{address_of(pointer), 1, Place::pageable};
   return static_cast<Region*>(with_regions([&] {
     auto* const* found = static_cast<void**>(tfind(&point, &regions, compare_regions));
     return found != nullptr ? *found : nullptr;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import shlex
@@ -21,7 +22,11 @@ def _program_of_rank(recorded: list[int], gpus: int) -> list[int]:
 
 def _name_of(command: list[str]) -> str:
     """Without the script's flags, which may hold secrets, while a report is passed around."""
-    scripts = [word for word in command[1:] if word.endswith((".py", ".sh")) and "=" not in word]
+    scripts = [
+        word
+        for before, word in itertools.pairwise(command)
+        if (before == "-m" or word.endswith((".py", ".sh"))) and "=" not in word
+    ]
     return shlex.join(word.rpartition("/")[2] for word in [command[0], *scripts[:1]])
 
 

@@ -10,11 +10,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from fixtures import write_model, write_texts
+from fixtures import PYTHON, dry_run, lines_of, tokens_per_gpu, write_model, write_texts
 from jobs import JOBS, LLAMA, MIXTRAL, PURE, job, trainer
-from kernels_without import KERNELS
 
-PYTHON = os.environ.get("RANKCAST_TORCH_PYTHON", "")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="set RANKCAST_TORCH_PYTHON")
 
 HERE = Path(__file__).parent
@@ -103,24 +101,8 @@ def program_of(recordings, name):
     return recordings / name / "program.jsonl"
 
 
-def lines_of(program, key):
-    return [line for line in map(json.loads, program.read_text().splitlines()) if next(iter(line)) == key]
-
-
 def kernel_names(program):
     return {line["name"] for line in lines_of(program, "kernel")}
-
-
-def dry_run(rankcast, *flags, command, status=0, confinement="namespaces"):
-    environment = os.environ | {
-        "PATH": f"{Path(PYTHON).parent}:{os.environ['PATH']}",
-        "HF_HOME": str(rankcast.folder / "hf"),
-    }
-    words = [rankcast.path, "dry-run", "--json", *map(str, flags), "--", *map(str, command)]
-    options = {"cwd": rankcast.folder, "env": environment, "preexec_fn": KERNELS[confinement]}
-    done = subprocess.run(words, capture_output=True, text=True, check=False, **options)
-    assert done.returncode == status, done.stdout + done.stderr
-    return json.loads(done.stdout)
 
 
 @pytest.mark.parametrize("name", JOBS)
@@ -132,9 +114,7 @@ def test_the_script_agrees_with_its_scenario(rankcast, recordings, name):
     memory, time = (recorded[key] / lowered[key] - 1 for key in ("peak_allocated_bytes", "step_time_s"))
     print(f"{name}: allocated memory {memory:+.2%}, step time {time:+.1%}")
     assert abs(memory) < 0.02 and abs(time) < 0.10
-    assert recorded["tokens_per_s_per_gpu"] * recorded["step_time_s"] == pytest.approx(
-        lowered["tokens_per_s_per_gpu"] * lowered["step_time_s"]
-    )
+    assert tokens_per_gpu(recorded) == tokens_per_gpu(lowered)
 
 
 @pytest.mark.parametrize("name", ["plain", "fsdp2", "trainer-fsdp2", "zero3", "qlora", "compile"])
@@ -159,11 +139,15 @@ def test_other_libraries_kernels_are_recorded(recordings):
     assert any(name.startswith("triton_") and "gelu" in name for name in compiled) and "aten::gelu" not in compiled
 
 
-def test_a_cuda_graph_replays_what_was_captured(recordings):
+def test_a_cuda_graph_replays_what_was_captured(rankcast, recordings):
     plain, replayed = (lines_of(program_of(recordings, name), "kernel") for name in ("plain", "graph"))
     assert [line["name"] for line in replayed if line.get("replayed") and line["kernel"] == "matmul"] == [
         line["name"] for line in plain if line["kernel"] == "matmul"
     ]
+    eager, graph = (rankcast.json("simulate", program_of(recordings, name)) for name in ("plain", "graph"))
+    for category in ("weights", "optimizer_state", "activations"):
+        assert graph["peak"]["bytes_by_category"][category] > 0
+    assert graph["time"]["backward_s"] > graph["time"]["forward_s"] > 0 and graph["step_time_s"] < eager["step_time_s"]
 
 
 def test_routing_is_an_input(recordings):
@@ -237,5 +221,5 @@ def test_accelerate_with_trl_under_landlock(rankcast):
     command = ["accelerate", "launch", "--multi_gpu", "--num_processes", 2, *script, "--per_device_train_batch_size", 1]
     report = dry_run(rankcast, "--gpus", 16, command=command, confinement="landlock")
     assert report["gpus"] == 16 and report["recording"]["confinement"] == "landlock"
-    assert report["tokens_per_s_per_gpu"] * report["step_time_s"] == pytest.approx(1024)
+    assert tokens_per_gpu(report) == 1024
     assert not (rankcast.folder / "output").exists() and not (rankcast.folder / "hf").exists()

@@ -52,6 +52,7 @@ _LEAST_ACTIVATION_ELEMENTS = 1024
 _overrides = torch.library.Library("c10d", "IMPL")
 _stream_handles = itertools.count(1 << 40, 16)  # beyond the runtime's own
 _peers: list[int] = []
+_used: set[tuple[Communicator, str]] = set()  # a first call makes NCCL's buffers, so it is noted in any step
 
 
 @functools.cache
@@ -94,7 +95,7 @@ def _mirrored(kind: str, given: Tensors, size: int, index: int, arguments: dict[
 
 
 def _exchange(kind: str, group: Communicator, given: Tensors, taken: Tensors, arguments: dict[str, Any]) -> None:
-    channel = "-".join(map(str, (group.order, *group.ranks[:2])))
+    channel = f"{hash(group.ranks):x}-{group.is_link}"  # alike on every rank, as the order of groups is not
     if kind == "send" or (kind == "broadcast" and job.rank() == 0 == group.ranks[arguments["root_rank"]]):
         messages.post(channel, given[0])
     elif kind == "receive" or (kind == "broadcast" and group.ranks[arguments["root_rank"]] == 0):
@@ -144,7 +145,8 @@ def _launch(kind: str, group: Communicator, inputs: Tensors, outputs: Tensors, i
     stream = _own_stream(group) if is_async else torch.cuda.current_stream()
     if is_async:
         stream.wait_stream(torch.cuda.current_stream())
-    if journal.tracing:
+    if journal.tracing or (group, kind) not in _used:
+        _used.add((group, kind))
         _note(kind, group, inputs, outputs, stream)
     with torch.cuda.stream(stream):
         future.set_result(tensors)

@@ -33,6 +33,7 @@ _PATCHES = {
     "torch.distributed.fsdp._fully_shard._fsdp_param_group": ["pytorch.count_fsdp2_hooks"],
     "triton": ["compilers.skip_triton"],
     "torch._inductor.runtime.triton_heuristics": ["compilers.skip_inductor"],
+    "torch._inductor.output_code": ["compilers.name_compiled_graphs"],
     "transformers.modeling_utils": ["hugging_face.load_no_weights"],
     "transformers.quantizers.base": ["hugging_face.quantise_while_loading"],
     "transformers.tokenization_utils_base": ["hugging_face.require_tokenizer_files"],

@@ -59,6 +59,12 @@ def skip_triton(triton: Any) -> None:
     triton.runtime.Autotuner.run = lambda self, *args, **kwargs: self.fn.run(*args, **self.configs[0].kwargs | kwargs)
 
 
+def name_compiled_graphs(output_code: Any) -> None:
+    from rankcast_dry.recording.observer import named_call
+
+    output_code.CompiledFxGraph.__call__ = named_call(output_code.CompiledFxGraph.__call__, "compiled code")
+
+
 def skip_inductor(heuristics: Any) -> None:
     def run(tuner: Any, *args: Any, **_: Any) -> None:
         _launch(tuner.fn, args, {}, tuner.inductor_meta.get("kernel_name", ""))

@@ -59,6 +59,8 @@ def load_data_in_process(torch: Any) -> None:
 
 def use_fake_groups(c10d: Any) -> None:
     """Every group of every backend is the fake one, which opens no socket. null_gpu/collectives.py does its work."""
+    from torch._C._distributed_c10d import FakeProcessGroup
+
     initialise, make_group = c10d.init_process_group, c10d._new_process_group_helper
 
     @functools.wraps(initialise)
@@ -68,11 +70,19 @@ def use_fake_groups(c10d: Any) -> None:
         initialise("fake", store=FakeStore(), rank=job.rank(), world_size=job.gpus())
 
     def new_group(size: int, rank: int, ranks: list[int], _: str, *args: Any, **kwargs: Any) -> Any:
-        options = kwargs | {"backend_options": None, "device_id": None}
+        options = kwargs | {"backend_options": FakeProcessGroup.Options(), "device_id": None}
         return make_group(size, rank, ranks, c10d.Backend("fake"), *args, **options)
 
+    @functools.wraps(c10d.split_group)
+    def split_group(parent_pg: Any = None, split_ranks: Any = (), *_: Any, **kwargs: Any) -> Any:
+        members = c10d.get_process_group_ranks(parent_pg)
+        for ranks in ([members[index] for index in part] for part in split_ranks):
+            if job.rank() in ranks:
+                return c10d.new_group(ranks, use_local_synchronization=True, group_desc=kwargs.get("group_desc"))
+        return c10d.GroupMember.NON_GROUP_MEMBER
+
     c10d.init_process_group, c10d._new_process_group_helper = init_process_group, new_group
-    c10d.monitored_barrier = nothing
+    c10d.split_group, c10d.monitored_barrier = split_group, nothing
 
 
 def skip_ddp_timers(torch: Any) -> None:

@@ -53,11 +53,12 @@ class Buffer:
         return line | ({"tier": self.tier} if self.tier != "device" else {})
 
 
-def category_of(source: Source | None, module_name: str, in_forward: bool) -> str:
+def category_of(buffer: Buffer, module_name: str, in_forward: bool) -> str:
     """Until a module or an optimizer claims it."""
+    source = buffer.source
     if source and _SHARDING.search(source.file):
         return "gathered_weights" if _GATHERING.search(source.function) else "buckets"
-    if module_name in _HEADS or (source and _LOSS.search(source.function + str(source))):
+    if module_name in _HEADS or _LOSS.search(f"{buffer.name} {source} {source and source.function}"):
         return "logits"
     return "activations" if in_forward else "temporaries"
 
@@ -66,7 +67,9 @@ class Requests:
     """The size and the stream of each allocation, from the allocator's own history."""
 
     def __init__(self) -> None:
-        histories = [history for history in torch.cuda.memory._snapshot()["device_traces"] if history]
+        snapshot = torch.cuda.memory._snapshot()
+        self.is_expandable = bool(snapshot["allocator_settings"]["expandable_segments"])
+        histories = [history for history in snapshot["device_traces"] if history]
         if len(histories) > 1:
             problem = f"one process uses {len(histories)} GPUs, as under DataParallel or device_map='auto'"
             raise Failure("input", problem, "A dry run prices one process for each GPU. Use DDP, FSDP or DeepSpeed")

@@ -24,7 +24,7 @@ _ROLES = {
     "expert_data": r"efsdp|expert_data",
     "expert": r"_ep$|^expert_model",
     "tensor": r"_tp$|^tensor_model",
-    "context": r"_cp$|^context",
+    "context": r"^mesh_cp$|^context",
     "pipeline": r"_pp$|^pipeline",
     "replica": r"replica",
     "data": r"default|_dp|shard|fsdp|^data_parallel",

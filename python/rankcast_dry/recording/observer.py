@@ -22,7 +22,7 @@ from rankcast_dry.null_gpu.values import provide_values
 from rankcast_dry.recording.journal import Call, EmptyCache, RecordStream, journal
 from rankcast_dry.recording.steps import Steps
 from rankcast_dry.recording.summary import finish
-from rankcast_dry.sources import source_of
+from rankcast_dry.sources import main_frame, source_of
 
 _PROGRESS_S = 0.5
 
@@ -89,6 +89,17 @@ class _Engine(torch._C._ImperativeEngine):
                 journal.calls.append(Call(start, log.size, "backward", source_of(sys._getframe())))
 
 
+def named_call(function: Any, name: str) -> Any:
+    """For what allocates without a call that a mode would see."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        start, result = log.size, function(*args, **kwargs)
+        journal.calls.append(Call(start, log.size, name, source_of(sys._getframe())))
+        return result
+
+    return _never_compiled(call, nor_callees=False)
+
+
 def _observe_modules() -> None:
     """Global hooks would change how modules are called and compiled."""
     call = torch.nn.Module._call_impl
@@ -149,13 +160,7 @@ def _observe_allocator() -> None:
         journal.add(EmptyCache())
         empty_cache()
 
-    def resize(storage: Any, size: int) -> Any:
-        """FSDP makes room for gathered weights in this way, which no mode sees."""
-        start, result = log.size, resize_storage(storage, size)
-        journal.calls.append(Call(start, log.size, "resize", source_of(sys._getframe())))
-        return result
-
-    resize_storage, torch.UntypedStorage.resize_ = torch.UntypedStorage.resize_, _never_compiled(resize)
+    torch.UntypedStorage.resize_ = named_call(torch.UntypedStorage.resize_, "resize")  # FSDP's gathered weights
     # The history has what the log lacks: each block's stream, and its size as requested.
     torch.cuda._lazy_call(functools.partial(record_history, "all", context=None, stacks="python"))
     torch.cuda.memory._record_memory_history = lambda *_, **__: None
@@ -164,7 +169,7 @@ def _observe_allocator() -> None:
 
 def _report_progress() -> None:
     last = ""
-    while frame := sys._current_frames().get(threading.main_thread().ident or 0):
+    while frame := main_frame():
         doing = {"setup": "setting up", "step": "after backward"}.get(journal.section, f"in {journal.section}")
         doing += f", at {source_of(frame)}"
         del frame  # it would keep the script's tensors alive

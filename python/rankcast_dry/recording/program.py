@@ -1,6 +1,7 @@
 """Joins the log, the journal and the profile into one rank's program.
 
-The last step is the steady one and has every operation. What comes before it has only its memory.
+The last step is the steady one and has every operation. What comes before it has only its memory, and the first
+collectives, for which NCCL takes some.
 """
 
 from __future__ import annotations
@@ -43,7 +44,7 @@ class Program:
         self.buffers: list[Buffer] = []
         self._profile, self._modules, self._last_step = profile, modules, last_step
         self._entries = runtime.entries(runtime.log.size)
-        self._requests = Requests()
+        self.requests = Requests()
         self._blocks = [_Block("setup", 0)]
         self._live: dict[int, Buffer] = {}  # by address
         self._buffer_at: dict[int, Buffer] = {}  # by entry
@@ -53,8 +54,8 @@ class Program:
         for call in reversed(journal.calls):
             self._call_at[call.start : call.end] = [call] * (call.end - call.start)
         self._launched: dict[Operator, tuple[Json, int | None]] = {}  # with the module
-        self._graphs: dict[int, tuple[int, list[Operation]]] = {}  # with the stream of the capture
-        self._capture: list[Operation] | None = None
+        self._graphs: dict[int, tuple[int, list[_Block]]] = {}  # with the stream of the capture
+        self._capture: list[_Block] | None = None
         self._read()
 
     def _read(self) -> None:
@@ -84,14 +85,21 @@ class Program:
 
     def _emit(self, line: Json, stream: int | None) -> None:
         if self._is_timed:
-            (self._blocks[-1].operations if self._capture is None else self._capture).append(Operation(line, stream))
+            (self._capture or self._blocks)[-1].operations.append(Operation(line, stream))
+
+    def _emit_memory(self, line: Json, stream: int | None) -> None:
+        for blocks in filter(None, (self._blocks, self._capture)):
+            blocks[-1].operations.append(Operation(line, stream))
 
     def _take_note(self, note: notes.Note) -> None:
         match note:
             case notes.ModuleChange(module):
                 self._module = module
             case notes.SectionStart(section, step, is_pass):
-                self._blocks.append(_Block(section, step, is_pass))
+                for blocks in filter(None, (self._blocks, self._capture)):
+                    blocks.append(_Block(section, step, is_pass))
+            case notes.Operation(line) if "collective" in line and not self._is_timed:
+                self._blocks[-1].operations.append(Operation(line, None))
             case notes.Operation(line, stream):
                 self._emit(line | ({"module": self._module} if self._module else {}), stream)
             case notes.EmptyCache():
@@ -113,7 +121,7 @@ class Program:
         elif entry.kind == Kind.LOCK and entry.subject in self._live:
             self._live[entry.subject].tier = "locked"
         elif entry.kind == Kind.BEGIN_CAPTURE:
-            self._capture = []
+            self._capture = [_Block(self._blocks[-1].section, 0)]
             self._graphs[entry.subject] = entry.stream, self._capture
         elif entry.kind == Kind.END_CAPTURE:
             self._capture = None
@@ -122,7 +130,7 @@ class Program:
 
     def _allocate(self, index: int, entry: Entry) -> None:
         tier, block, module = _ALLOCATIONS[Kind(entry.kind)], self._blocks[-1], self._module_at[index]
-        size, stream = self._requests.take(entry.subject) if tier == "device" else (entry.bytes, None)
+        size, stream = self.requests.take(entry.subject) if tier == "device" else (entry.bytes, None)
         in_graph = tier == "device" and self._capture is not None
         buffer = Buffer(len(self.buffers), size, tier, block.section, block.step, in_graph, module=module)
         call, node = self._call_at[index], self._profile.nodes.get(index)
@@ -134,10 +142,10 @@ class Program:
             buffer.name, buffer.is_named = f"result of {call.function.strip('_')}", not by_autograd
         buffer.source = call.source if call else None
         in_forward = self._module is not None and not by_autograd
-        buffer.category = category_of(buffer.source, self._modules[module or 0]["name"], in_forward)
+        buffer.category = category_of(buffer, self._modules[module or 0]["name"], in_forward)
         self.buffers.append(buffer)
         self._live[entry.subject] = self._buffer_at[index] = buffer
-        block.operations.append(Operation({"allocate": buffer.number}, stream))
+        self._emit_memory({"allocate": buffer.number}, stream)
 
     def _release(self, address: int) -> None:
         if buffer := self._live.pop(address, None):
@@ -145,7 +153,7 @@ class Program:
             line: Json = {"release": buffer.number}
             if buffer.recorded_on and self._is_timed:
                 line["recorded_on"] = sorted(buffer.recorded_on)
-            self._blocks[-1].operations.append(Operation(line, None))
+            self._emit_memory(line, None)
 
     def _take_work(self, index: int, entry: Entry) -> None:
         match entry.kind:
@@ -162,11 +170,23 @@ class Program:
             case Kind.AWAIT_DEVICE:
                 self._emit({"synchronize": True}, None)
             case Kind.REPLAY:
-                captured_on, operations = self._graphs[entry.subject]
-                for line, stream in operations:
-                    if stream is not None:
-                        line["replayed"] = True
-                        self._emit(line, entry.stream if stream == captured_on else stream)
+                self._replay(*self._graphs[entry.subject], entry.stream)
+
+    def _replay(self, captured_on: int, captured: list[_Block], launched_on: int) -> None:
+        """The allocator sees nothing of a replay, but the graph's own tensors live in its pool as they did before."""
+        lines = [line for block in captured for line, _ in block.operations]
+        made, freed = ({line[key] for line in lines if key in line} for key in ("allocate", "release"))
+        inner = {number for number in made & freed if self.buffers[number].in_graph}
+        for block in captured:
+            if block is not captured[0]:
+                self._blocks.append(_Block(block.section, self._last_step, block.is_pass))
+            for line, stream in block.operations:
+                if "allocate" in line or "release" in line:
+                    if line.get("allocate", line.get("release")) in inner:
+                        self._emit(line, stream)
+                elif stream is not None:
+                    line["replayed"] = True
+                    self._emit(line, launched_on if stream == captured_on else stream)
 
     def _launch(self, index: int, entry: Entry) -> None:
         """All the launches of an operator are one kernel, which is filled in once its results are known."""
@@ -229,7 +249,7 @@ class Program:
         for number, block in enumerate(self._blocks):
             phase = "load" if block.step == 0 else "steady_step" if block.step == self._last_step else "first_step"
             call: Json = {"call": number, "phase": phase}
-            if block.section in ("forward", "backward") and block.is_pass:
+            if block.section in ("forward", "backward") and block.is_pass and block.operations:
                 call["micro_batch"] = passes[block.step, block.section]
                 call |= {"stage": job.rank() // min(distances)} if distances else {}
                 passes[block.step, block.section] += 1

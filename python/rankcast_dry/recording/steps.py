@@ -130,7 +130,7 @@ class Steps:
         if not self._backward_passes:
             return
         self.counts["update"] += 1
-        if optimizer is not None and self._is_last_step(self.done + 1):
+        if optimizer is not None and (self._is_last_step(self.done + 1) or torch.cuda.is_current_stream_capturing()):
             label_optimized(optimizer, self.modules)
             label_weights(self.modules)
         if self._is_last_step(self.done + 2) and not self.backward_depth:  # the next step may begin unmarked

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import json
-import os
 import sys
 import traceback
 from collections import Counter
@@ -54,8 +53,6 @@ def _summary(steps: Steps) -> Json:
     encode = json.JSONEncoder(separators=(",", ":")).encode
     with job.request().file_of(job.rank(), "program").open("w") as file:
         file.writelines(encode(line) + "\n" for line in lines)
-    settings = os.getenv("PYTORCH_ALLOC_CONF", "") + os.getenv("PYTORCH_CUDA_ALLOC_CONF", "")
-    expandable = "expandable_segments:True" in settings.replace(" ", "")
     return {
         "streams": streams,
         "gpus": job.gpus(),
@@ -63,7 +60,7 @@ def _summary(steps: Steps) -> Json:
         "tokens": steps.tokens[max(steps.tokens, default=0)],
         "tp": max((len(group.ranks) for group in journal.tensor_groups), default=1),
         "compute_dtype": _compute_dtype(program.steady_operations()),
-        "runtime": journal.runtime | ({"allocator": "expandable"} if expandable else {}),
+        "runtime": journal.runtime | ({"allocator": "expandable_segments"} if program.requests.is_expandable else {}),
         "allocator": steps.peaks,
         "versions": _versions(),
         "assumptions": sorted(journal.assumptions),
