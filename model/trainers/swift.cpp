@@ -40,11 +40,12 @@ void read_swift_deepspeed(ForeignFile& file) {
   const std::string name = file.word("deepspeed");
   const bool offloads = name == "zero2_offload" || name == "zero3_offload";
   if (!offloads && !(name.size() == 5 && name.starts_with("zero") && name[4] >= '0' && name[4] <= '3')) return;
-  Value config = parse_document(
-      name[4] == '3' ? R"({zero_optimization: {reduce_bucket_size: auto, stage3_prefetch_bucket_size: auto,
-      stage3_param_persistence_threshold: auto, stage3_gather_16bit_weights_on_model_save: true}})"
-                     : "{zero_optimization: {reduce_bucket_size: 200000000, allgather_bucket_size: 200000000}}",
-      "deepspeed");
+  Value zero = Value::object({{"reduce_bucket_size", 200'000'000}, {"allgather_bucket_size", 200'000'000}});
+  if (name[4] == '3') {
+    zero = Value::object({{"reduce_bucket_size", "auto"}, {"stage3_prefetch_bucket_size", "auto"},
+      {"stage3_param_persistence_threshold", "auto"}, {"stage3_gather_16bit_weights_on_model_save", true}});
+  }
+  Value config = Value::object({{"zero_optimization", zero}});
   set_at(config, "zero_optimization.stage", name[4] - '0');
   if (offloads)
     set_at(config, "zero_optimization.offload_optimizer", Value::object({{"device", "cpu"}, {"pin_memory", true}}));

@@ -42,7 +42,9 @@ def arguments():
 
 
 def load_model():
-    transformers.AutoConfig.for_model(**job["model"]).save_pretrained(folder)
+    config = transformers.AutoConfig.for_model(**job["model"])
+    config.architectures = [type(config).__name__.replace("Config", "ForCausalLM")]  # TRL builds its reference by it
+    config.save_pretrained(folder)
     options = {"dtype": torch.float32 if job["load_dtype"] == "fp32" else torch.bfloat16}
     if job.get("base_bits") == 4:
         options["quantization_config"] = transformers.BitsAndBytesConfig(
