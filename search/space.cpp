@@ -209,7 +209,8 @@ std::vector<Space::Degrees> Space::with_experts(Degrees dense) const {
 }
 
 bool Space::keeps_to_trainer() const {
-  return framework_->axes.own_loop_for_pp_and_ep && !(is_free("trainer") && is_free("accelerate"));
+  const bool named = !is_free("training_loop") && fixed_.at("training_loop") != "plain";
+  return framework_->axes.own_loop_for_pp_and_ep && (named || !is_free("trainer") || !is_free("accelerate"));
 }
 
 bool Space::launches(const Degrees& degrees) const {

@@ -34,6 +34,11 @@ tiled_mlp: [false]
 optimizer: [adamw_fused, adamw_foreach, adamw_loop]
 base_bits: [16]
 objective: [lm]
+training_loop: [plain]
+padded: [false]
+lora_experts: [false]
+dora: [false]
+modules_to_save: [none]
 )";
 
 void require_trainable(const Scenario& scenario) {
@@ -47,6 +52,10 @@ void require_trainable(const Scenario& scenario) {
     if (std::ranges::count(values.items(), keys.at(key)) > 0) continue;
     refuse(key, shown(keys.at(key)), "Use " + shown(values.items().front()));
   }
+  for (const char* key : {"load_dtype", "autocast", "adapter_dtype"}) {
+    if (!keys.at(key).is_null()) refuse(key, shown(keys.at(key)), "Leave it out");
+  }
+  if (scenario.lora_dropout > 0) refuse("lora_dropout", shown(scenario.lora_dropout), "Use 0");
   const MoeSettings& moe = scenario.moe;
   if (moe.num_experts > 0) refuse("moe.num_experts", std::to_string(moe.num_experts), "Use a model that has experts");
   if (moe.capacity_factor) refuse("moe.capacity_factor", shown(*moe.capacity_factor), "Leave it out");

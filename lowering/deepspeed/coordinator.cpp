@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "model/specs/releases.hpp"
+
 namespace rankcast::zero {
 namespace {
 
@@ -42,13 +44,23 @@ struct ModuleTrace {
   }
 };
 
+/// Each forward pass starts the trace anew (parameter_offload.py, _start_of_forward_hook), so a loss that runs the
+/// trained model twice never has a valid one.
+bool keeps_trace(const TrainingLoop& loop) {
+  return std::ranges::none_of(loop.passes, [](const ModelPass& pass) {
+    return !pass.gradients && (pass.model == ModelRole::policy || pass.model == ModelRole::adapters_off);
+  });
+}
+
 class Coordinator {
  public:
   Coordinator(const Engine& engine, const ModuleHooks& hooks, const std::vector<Shard>& shards, TraceState state)
       : engine_(engine),
         hooks_(hooks),
         shards_(shards),
-        predicts_(state != TraceState::recording),
+        predicts_(state != TraceState::recording && keeps_trace(engine.lowering.loop)),
+        releases_recomputed_(releases_of(engine.scenario.versions).deepspeed.releases_recomputed &&
+                             engine.scenario.recompute == Recompute::full),
         trace_(hooks),
         states_(shards.size()),
         active_(hooks.module_count()) {
@@ -120,14 +132,18 @@ class Coordinator {
     const std::span<const LocalId> needed = hooks_.fetched_by(module);
     for (const LocalId id : needed) choose(id);
     launch_chosen();
+    in_backward_ |= !forward;
     for (const LocalId id : needed) {
       await(id);
+      if (forward && in_backward_ && releases_recomputed_ && !engine_.parameters[id].trainable &&
+          !shards_[id].persistent)
+        recomputed_.push_back(id);
       // DPO's pass without adapters gathers the same weights again, and saves nothing.
       if (forward && hooks_.saved_as_view(id) && !states_[id].saved) states_[id].viewed = true;
     }
     if (std::exchange(compute_must_join_, false)) emit(Action::join);
     while (next_use_ < trace_.uses.size() && trace_.uses[next_use_].step <= step_) ++next_use_;
-    if (predicts_) prefetch();
+    if (predicts_) prefetch(module / static_cast<ModuleId>(engine_.scenario.model->modules.size()));
     trace_.upcoming[module] = trace_.repeat[step_];
     ++step_;
   }
@@ -186,14 +202,15 @@ class Coordinator {
   }
 
   /// The budget is renewed at every entry, so it is the live limit and not the bucket that ends the run ahead.
-  void prefetch() {
+  /// Each model has an engine of its own.
+  void prefetch(std::int32_t model) {
     const DeepSpeedConfig& config = engine_.config;
     const Count bucket = config.allgather_sequential ? 1 : config.prefetch_bucket_size;
     if (bucket <= 0) return;
     const Count budget = std::min(config.max_live_parameters - live_, bucket);
     for (Count taken = 0; next_use_ < trace_.uses.size() && taken < budget; ++next_use_) {
       const ModuleTrace::Use& use = trace_.uses[next_use_];
-      if (waits_on_disk(use.parameter)) break;
+      if (waits_on_disk(use.parameter) || engine_.parameters[use.parameter].model != model) break;
       states_[use.parameter].fetched_for = use.step;
       taken += choose(use.parameter);
     }
@@ -217,7 +234,10 @@ class Coordinator {
 
   void leave(ModuleId module, bool forward) {
     active_[module].forward = false;  // a recomputation that stops early never leaves its last modules
-    if (!forward) active_[module].backward = false;
+    if (!forward) {
+      active_[module].backward = false;
+      release_recomputed();
+    }
     for (const LocalId id : hooks_.fetched_by(module)) {
       if (!forward) drop_view(id);
       if (shards_[id].persistent || states_[id].presence != Presence::present || in_use(id)) continue;
@@ -225,7 +245,22 @@ class Coordinator {
     }
   }
 
+  /// A linear layer that is in its backward pass already stands for PEFT's base_layer too, which fetches again.
+  void release_recomputed() {
+    for (const LocalId id : std::exchange(recomputed_, {})) {
+      if (states_[id].presence != Presence::present) continue;
+      release(id);
+      if (std::ranges::none_of(hooks_.holders(id), [&](ModuleId holder) { return active_[holder].backward; })) continue;
+      choose(id);
+      launch_chosen();
+      await(id);
+      compute_must_join_ = false;
+      emit(Action::join);
+    }
+  }
+
   [[nodiscard]] bool in_use(LocalId id) const {
+    if (std::ranges::count(recomputed_, id) > 0) return true;
     return std::ranges::any_of(hooks_.holders(id),
                                [&](ModuleId holder) { return active_[holder].forward || active_[holder].backward; });
   }
@@ -261,7 +296,9 @@ class Coordinator {
   const Engine& engine_;
   const ModuleHooks& hooks_;
   const std::vector<Shard>& shards_;
-  bool predicts_;
+  bool predicts_, releases_recomputed_;
+  bool in_backward_ = false;
+  std::vector<LocalId> recomputed_;  // frozen, and held until the next module leaves its backward pass
   ModuleTrace trace_;
   std::vector<ParameterState> states_;
   std::vector<Activity> active_;

@@ -38,31 +38,58 @@ Tensor scaled_update(Tracer& t, const Tensor& update) {
   return t.code.native || t.code.compiled ? update : scale(t, update);
 }
 
-/// The norm of each row of the adapted weight. PEFT gets the adapters' product by running them on an identity matrix.
-Tensor adapted_row_norms(Tracer& t, const Tensor& weight, const Linear& layer) {
+/// PEFT gets the adapters' product by running them on an identity matrix. Its graph, which is never used, holds that.
+struct AdapterProduct {
+  Tensor product, identity;
+};
+
+AdapterProduct adapter_product(Tracer& t, const Linear& layer) {
+  const bool saves = t.tape.recording;
   const ScopedValue recording(t.tape.recording, false);
   const ScopedValue<std::vector<SlotId>*> uncounted(t.tape.skipped_parameters, nullptr);
-  const Tensor identity = t.zeros("identity (DoRA)", {t.types.adapter_inputs, layer.in, layer.in});
-  const Tensor product = cast(t, low_rank_product(t, identity, layer), weight.dtype);
+  const Tensor made = t.zeros("identity (DoRA)", {t.types.adapter_inputs, layer.in, layer.in});
+  const Tensor identity = cast(t, made, adapter_matmul_dtype(t));
+  return {low_rank_product(t, identity, layer), kept_if(saves, identity)};
+}
+
+Tensor adapted_row_norms(Tracer& t, const Tensor& weight, const Tensor& product, Count rows) {
   const Tensor adapted = add(t, weight, scale(t, product), "adapted weight");
-  return reduce_to(t, adapted, {weight.dtype, layer.out});
+  return reduce_to(t, adapted, {weight.dtype, rows});
 }
 
 /// With dropout, the frozen layer runs again on the dropped input.
 Tensor dora_update(Tracer& t, const Tensor& x, const Tensor& base, const Linear& layer, bool dropped) {
+  AdapterProduct whole = adapter_product(t, layer);
+  whole.product = cast(t, whole.product, x.dtype);
   Tensor weight = t.weight(layer.weight);
   if (weight.dtype == DType::uint8)
     weight = t.pointwise("dequantised weight", {t.types.compute, t.values_of(layer.weight)}, {weight});
   weight = cast(t, weight, x.dtype);
-  const Tensor factors = multiply(t, t.weight(layer.magnitude), adapted_row_norms(t, weight, layer), "DoRA's factors");
+  const Tensor factors =
+      multiply(t, t.weight(layer.magnitude), adapted_row_norms(t, weight, whole.product, layer.out), "DoRA's factors");
   const Tensor update = low_rank_product(t, x, layer);
   const DType dtype = adapter_matmul_dtype(t);
   const Tensor frozen = dropped               ? matmul(t, cast(t, x, dtype), cast(t, weight, dtype), {},
                                                        {.out = layer.out, .custom = t.code.custom_linear})
                         : layer.bias != kNone ? shift(t, base)
                                               : base;
-  const Tensor rescaled = multiply(t, frozen, shift(t, factors), "rescaled output");
-  return add(t, rescaled, scaled_update(t, multiply(t, update, factors, "adapter output")), "adapter output");
+  const Tensor rescaled = multiply(t, shift(t, factors), frozen, "rescaled output");
+  const Tensor scaled = scaled_update(t, multiply(t, factors, update, "adapter output"));
+  return add(t, rescaled, scaled, "adapter output");
+}
+
+/// PEFT's layer also calls its base_layer and its dropout, as modules, and ZeRO-3 hooks both in both passes.
+Tensor call_inner_modules(Tracer& t, Tensor y) {
+  constexpr Count kModules = 2;
+  if (t.code.native || t.code.compiled) return y;
+  t.builder.host_task(HostTask::module_call, kModules);
+  if (!t.code.custom_linear) return y;
+  t.builder.host_task(HostTask::shard_hook, 2 * kModules);
+  const SlotId slot = y.slot;
+  return t.tape.record(std::move(y), {slot}, [&t](Step& step) {
+    t.builder.host_task(HostTask::shard_hook, 2 * kModules);
+    step.dx[0] = step.take();
+  });
 }
 
 }  // namespace
@@ -75,7 +102,7 @@ Tensor add_adapter(Tracer& t, const Tensor& x, const Tensor& base, const Linear&
       layer.magnitude == kNone
           ? scaled_update(t, low_rank_product(t, dropout(t, input, probability), layer))
           : dora_update(t, dropout(t, input, probability), base, layer, probability > 0 && t.loop.drops_out);
-  const Tensor sum = add(t, base, update, "adapted output");
+  const Tensor sum = call_inner_modules(t, add(t, base, update, "adapted output"));
   return quantised && t.types.autocast ? sum : cast(t, sum, base.dtype);
 }
 

@@ -23,6 +23,11 @@ Tensor look_up(Tracer& t, const Tensor& ids, const Embedding& embedding, Count f
   kernel::Embed kernel{Direction::forward, t.model.parameters[embedding.weight].shape.back(), first_row};
   Tensor y = t.compute(kernel, "embeddings", {table.dtype, ids.rows(), kernel.width}, {ids, table});
   kernel.direction = Direction::backward;
+  // With checkpointing, transformers has a frozen embedding's output require a gradient (enable_input_require_grads).
+  if (!table.tracked() && t.tape.recording && t.code.tracks_embeddings && &embedding == &t.model.tokens) {
+    t.tape.push({&y, 1}, {}, [](Step&) {});
+    return y;
+  }
   return t.tape.record(std::move(y), {table.slot}, [&t, kernel, ids, shape = table.shape()](Step& step) {
     step.dx[0] = t.compute(kernel, "embedding gradient", shape, {ids, step.dy[0]});
   });

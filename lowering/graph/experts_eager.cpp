@@ -13,6 +13,22 @@
 namespace rankcast::graph {
 namespace {
 
+/// Of each run of `choices` rows. The gradient of a sum is a view, which takes no memory.
+Tensor weighted_sum(Tracer& t, const Tensor& rows, const Tensor& weights, Count choices) {
+  const Shape products = rows.shape().as(size_of(weights.dtype) > size_of(rows.dtype) ? weights.dtype : rows.dtype);
+  const Tensor sums = t.opaque(Pattern::reduction, "expert sum", products.tall(rows.rows().scale / choices),
+                               {t.pointwise("weighted expert output", products, {rows, weights})});
+  return cast(t,
+              t.tape.record(sums, {rows.slot, weights.slot},
+                            [&t, saved = kept_if(weights.tracked(), rows), weights, products](Step& step) {
+                              if (step.wants(1))
+                                step.dx[1] = t.pointwise("factor gradient", products, {step.dy[0], saved});
+                              if (step.wants(0))
+                                step.dx[0] = t.pointwise("factor gradient", products, {step.dy[0], weights});
+                            }),
+              rows.dtype);
+}
+
 /// _unsort and _weighted_sum: index_copy saves its source, and the products are made 256 MiB at a time.
 Tensor unsort_then_weigh(Tracer& t, const Tensor& outputs, const Tensor& order, const Routing& routing, Extent tokens) {
   constexpr Bytes kChunkBytes = 256 * kMiB;
@@ -22,10 +38,7 @@ Tensor unsort_then_weigh(Tracer& t, const Tensor& outputs, const Tensor& order, 
                       step.dx[0] = t.opaque(Pattern::indexed, "input gradient", outputs.shape(), {step.dy[0], order});
                     });
   const Count choices = rows.rows().scale / tokens.scale;
-  const auto weigh = [&](const Tensor& part, const Tensor& weights) {
-    const Tensor products = multiply(t, part, weights, "weighted expert output");
-    return cast(t, reduce_to(t, products, products.shape().tall(part.rows().scale / choices)), rows.dtype);
-  };
+  const auto weigh = [&](const Tensor& part, const Tensor& weights) { return weighted_sum(t, part, weights, choices); };
   const Bytes bytes = rows.elements.scale * std::max(size_of(rows.dtype), size_of(routing.weights.dtype));
   const Count chunks = std::min(ceil_div(bytes, kChunkBytes), tokens.scale);
   if (chunks == 1 || !t.tape.recording) return weigh(rows, routing.weights);

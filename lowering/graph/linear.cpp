@@ -133,6 +133,8 @@ struct MatmulBackward {
                              [*this, columns = dy.along_columns, input] { return weight_gradient(columns, input); });
     }
     if (step.wants(2)) {
+      const bool own_kernel = t.code.native || t.code.transformer_engine || t.code.compiled;
+      const Tensor scratch = own_kernel ? Tensor() : t.row_sum_scratch(whole_dy.shape());
       step.dx[2] = t.compute(kernel::ColumnSum{form.out}, "bias gradient", {whole_dy.dtype, form.out}, {whole_dy});
     }
     if (form.opens_region) t.builder.wait_stream(Stream::compute, Stream::exchange);

@@ -6,6 +6,7 @@
 #include "lowering/graph/shards.hpp"
 #include "model/layers/sublayer.hpp"
 #include "model/specs/sharding.hpp"
+#include "model/specs/training_loop.hpp"
 
 namespace rankcast::graph {
 namespace {
@@ -62,17 +63,27 @@ LocalParameter localize(const Scenario& scenario, const PrecisionPolicy& types, 
   const bool quantised = quantisable && !parameter.trainable && scenario.base_bits < 16;
   const Count elements = quantised ? quantised_bytes(shard, scenario.base_bits, parameter.stored_bits) : shard.values;
   const bool trainable = parameter.trainable && (parameter.reaches_loss || !makes_state_on_first_gradient(scenario));
+  const bool as_sharded = id == scenario.model->head.weight && loss_gathers_head(scenario);
   return {.source = id,
           .module = parameter.module,
           .elements = elements,
           .rows = quantised ? elements : shard.rows,
-          .dtype = quantised ? DType::uint8 : dtype_of(types, parameter),
+          .dtype = quantised    ? DType::uint8
+                   : as_sharded ? types.frozen_shards
+                                : dtype_of(types, parameter),
           .init = initial_values(*scenario.model, id, shard.slice),
           .trainable = trainable,
           .decayed = parameter.role != ParameterRole::bias && parameter.role != ParameterRole::norm_scale,
           .expert = shard.expert,
           .tensor_sharded = shard.sharded,
           .tensor_partial = shard.partial && trainable};
+}
+
+bool loss_gathers_head(const Scenario& scenario) {
+  const Architecture& model = *scenario.model;
+  const bool frozen_alone = !model.tied() && model.head.bias == kNone && !model.parameters[model.head.weight].trainable;
+  return scenario.loss == LossKind::chunked_logprob && scenario.lora_rank > 0 && frozen_alone &&
+         scenario.fsdp_wrap == FsdpWrap::layer && training_loop(scenario).wraps_ends;
 }
 
 DType stream_dtype(const Architecture& model, const PrecisionPolicy& types) {

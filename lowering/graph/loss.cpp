@@ -198,12 +198,23 @@ void chunked_cross_entropy(Tracer& t, const Tensor& hidden, const Tensor& labels
   }
 }
 
+/// accelerate widens them. TRL's SFTTrainer then copies them twice, shifted, for the entropy and the accuracy.
+void return_logits(Tracer& t, Tensor logits) {
+  if (t.loop.widens_outputs && t.types.autocast && logits.dtype != DType::fp32)
+    logits = t.copy("returned logits", logits, DType::fp32);
+  if (!t.loop.holds_logits) return;
+  const Tensor for_entropy = t.copy("shifted logits", logits, logits.dtype);
+  t.update(for_entropy, {}, Pattern::softmax);
+  t.copy("shifted logits", logits, logits.dtype);
+}
+
 /// TRL before it fused its head (trainer/utils.py, selective_log_softmax): the trainer holds the logits and a shifted
 /// copy of them, and takes the logarithms sequence by sequence.
 void selective_log_softmax(Tracer& t, const Tensor& hidden, const Tensor& labels) {
   const Tensor logits = t.returned.emplace_back(autocast_to_fp32(t, capped_logits(t, hidden)));
   const Tensor shifted = t.returned.emplace_back(permute(t, logits, "shifted logits"));
   const Shape column = shifted.shape().wide(1);
+  const Tensor chosen = gather(t, shifted, labels, column, "labels' logits");
   std::vector<Tensor> rows = split_rows(t, shifted, t.layout.batch);
   for (Tensor& row : rows) {
     // Only in fp32 does it do without saving a log_softmax.
@@ -214,7 +225,7 @@ void selective_log_softmax(Tracer& t, const Tensor& hidden, const Tensor& labels
                           step.dx[0] = t.pointwise("logit gradient", saved.shape(), {step.dy[0], probabilities});
                         });
   }
-  const Tensor picked = concatenate_rows(t, rows, "labels' log-probabilities");
+  const Tensor picked = add(t, chosen, concatenate_rows(t, rows, "log-sum-exp"), "labels' log-probabilities");
   t.builder.launch(kernel::Opaque{Pattern::reduction}, {picked, labels, inout(t.builder.program().loss)});
   start_backward(t, picked, [&t, column] { return t.zeros("log-probability gradient", column); });
 }
@@ -243,13 +254,13 @@ void add_loss(Tracer& t, const Tensor& hidden, const Tensor& labels) {
     chunked_log_probabilities(t, hidden, labels);
   } else if (kind == LossKind::chunked_ce) {
     chunked_cross_entropy(t, hidden, labels);
-  } else if (kind == LossKind::hf && t.loop.holds_logits && !t.layout.vocabulary_parallel) {
+  } else if (kind == LossKind::hf && t.loop.holds_logits && t.scenario.objective != Objective::lm &&
+             !t.layout.vocabulary_parallel) {
     selective_log_softmax(t, hidden, labels);
   } else {
-    const Tensor logits = capped_logits(t, hidden);
+    Tensor logits = capped_logits(t, hidden);
     cross_entropy(t, logits, labels);
-    if (t.loop.widens_outputs && t.types.autocast && logits.dtype != DType::fp32)
-      t.copy("returned logits", logits, DType::fp32);
+    return_logits(t, std::move(logits));
   }
 }
 

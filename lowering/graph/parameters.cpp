@@ -130,7 +130,8 @@ void add_other_model(RankParameters& held, const Architecture& model, const Prec
     holdings.push_back(hold({.source = model.head.weight, .module = model.head.module, .rows = 1}, model.head.in));
     return;
   }
-  for (const ModuleId module : {model.tokens.module, model.head.module}) {  // which may read another's weight
+  for (const ModuleId module :
+       {kRootModule, model.tokens.module, model.head.module}) {  // which may read another's weight
     std::vector<LocalId>& weights = held.module_weights[module + first_module];
     weights.clear();
     for (const LocalId local : held.module_weights[module])
@@ -159,6 +160,10 @@ RankParameters place_parameters(const Scenario& scenario, const Implementation& 
     hold_parameter(held, parameter, shards[id].values);
   }
   share_embedding(held, scenario, types, layout, shards[model.tokens.weight]);
+  // TRL's loss reads the head's weight from outside, so ZeRO-3 makes it an external parameter of the whole model
+  // (deepspeed/runtime/zero/parameter_offload.py, ZeROOrderedDict).
+  if (code.custom_linear && scenario.loss == LossKind::chunked_logprob && model.head.out == model.vocab)
+    held.module_weights[kRootModule] = held.module_weights[model.head.module];
   for (const ModelRole role : training_loop(scenario).other_models) add_other_model(held, model, types, role);
   return held;
 }

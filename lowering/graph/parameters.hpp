@@ -35,6 +35,10 @@ inline bool is_adapter(const Parameter& parameter) {
   return parameter.role == adapter_in || parameter.role == adapter_out || parameter.role == adapter_scale;
 }
 
+/// Under FSDP2 with adapters the head is a unit by itself, which TRL's loss never calls. So that gathers the weight in
+/// the type of its shards (trl/trainer/utils.py, add_fused_lm_head: full_tensor).
+bool loss_gathers_head(const Scenario& scenario);
+
 /// The type of the embedding, and so of the residual stream.
 DType stream_dtype(const Architecture& model, const PrecisionPolicy& types);
 

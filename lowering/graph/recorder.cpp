@@ -90,6 +90,17 @@ Tensor Recorder::copy(const char* name, const Tensor& source, DType dtype) {
   return compute(kernel::Copy{}, name, source.shape().as(dtype), {source});
 }
 
+/// aten/src/ATen/native/cuda/Reduce.cuh, setReduceConfig and global_memory_size, with an H100's number of blocks.
+Tensor Recorder::row_sum_scratch(const Shape& matrix) {
+  constexpr Count kColumnsInBlock = 128, kRowsInBlock = 4, kBlocksAtOnce = 132 * Count{16}, kLeastValues = 16,
+                  kMostValues = 256;
+  const Count values = ceil_div(matrix.rows.scale, kRowsInBlock), blocks = ceil_div(matrix.width, kColumnsInBlock);
+  if (values < kMostValues || blocks > kBlocksAtOnce || matrix.width < kColumnsInBlock) return {};
+  const Count parts = std::max(std::min(ceil_div(kBlocksAtOnce, blocks), ceil_div(values, kLeastValues)),
+                               ceil_div(values, kMostValues));
+  return empty("reduction scratch", {DType::fp32, parts * kColumnsInBlock, matrix.width});
+}
+
 Tensor Recorder::writable(Tensor tensor) {
   if (tensor.exclusive() && tensor.elements == tensor.storage->whole().elements) return tensor;
   return copy("copy", tensor, tensor.dtype);

@@ -41,6 +41,8 @@ class Recorder {
   /// One of PyTorch's own kernels, in place.
   void update(const Tensor& tensor, Operands inputs = {}, Pattern pattern = Pattern::pointwise);
   Tensor copy(const char* name, const Tensor& source, DType dtype);
+  /// What PyTorch's kernel takes to sum the rows of a tall matrix; absent for a short one.
+  Tensor row_sum_scratch(const Shape& matrix);
   /// `tensor` itself if nothing else can see a change to it, else a copy.
   Tensor writable(Tensor tensor);
   /// Tensor.record_stream: its block is not reused before `stream` is done with it.

@@ -55,6 +55,8 @@ Tensor Tape::take_gradient(SlotId slot) { return slot == kNone ? Tensor() : std:
 Tensor Tape::fitted(SlotId slot, Tensor gradient) {
   const Shape shape = slots_[slot].shape;
   if (gradient.elements != shape.rows * shape.width) {
+    const bool over_rows = shape.rows * shape.width == Extent(gradient.width);
+    const Tensor scratch = over_rows ? recorder_.row_sum_scratch(gradient.shape()) : Tensor();
     gradient = recorder_.opaque(Pattern::reduction, "summed gradient", shape.as(gradient.dtype), {gradient});
   }
   if (gradient.dtype != shape.dtype) gradient = recorder_.copy("cast gradient", gradient, shape.dtype);

@@ -72,6 +72,9 @@ class Fsdp {
     for (const TrainedShard& shard : shards_) {
       if (offloaded(shard)) builder_.allocate(shard.gradient);
     }
+    for (std::size_t unit = 0; unit < units_.size(); ++unit) {
+      if (stays_gathered(unit)) gathers_.require(unit, Direction::backward);
+    }
     builder_.synchronize();
   }
 
@@ -101,7 +104,12 @@ class Fsdp {
     const auto found = units_of_module_.find(point.module);
     if (point.module == kNone || found == units_of_module_.end()) return;
     if (!lowering_.native()) builder_.host_task(HostTask::shard_hook, std::ssize(found->second));
-    for (const std::size_t unit : found->second) visit(unit, point, pass);
+    // A layer and its adapters are one unit to FSDP2, so the staging buffer that lingers is the layer's, which is
+    // first.
+    const bool reversed = point.kind == HookPoint::Kind::enter_forward && lowering_.scenario.lora_rank > 0;
+    const std::vector<std::size_t>& units = found->second;
+    for (std::size_t turn = 0; turn < units.size(); ++turn)
+      visit(units[reversed ? units.size() - 1 - turn : turn], point, pass);
     if (point.kind == HookPoint::Kind::enter_backward && !upcoming_.empty() && upcoming_.back() == point.module) {
       upcoming_.pop_back();
       prefetch_next();
@@ -167,6 +175,7 @@ class Fsdp {
       const auto found = units_of_module_.find(point.module);
       if (point.kind != HookPoint::Kind::enter_backward || found == units_of_module_.end()) continue;
       const std::size_t unit = found->second.front();
+      if (units_[unit].last && !units_[unit].staged) continue;  // which has no hooks
       if (units_[unit].later_modules.empty() || spanning.insert(unit).second) upcoming_.push_back(point.module);
     }
     const ModuleId embedding = lowering_.scenario.model->tokens.module;
@@ -189,8 +198,13 @@ class Fsdp {
   }
 
   [[nodiscard]] bool kept_for_backward(std::size_t unit) const {
-    if (pipelined_ || units_[unit].module == kNone || !units_[unit].later_modules.empty()) return true;
-    return lowering_.scenario.zero_stage < 3 && !is_reference(unit);
+    if (pipelined_ || units_[unit].module == kNone || units_[unit].last) return true;
+    return lowering_.scenario.zero_stage < 3;
+  }
+
+  /// What is kept for a backward pass that never comes, as of a reference model.
+  [[nodiscard]] bool stays_gathered(std::size_t unit) const {
+    return !pipelined_ && is_reference(unit) && kept_for_backward(unit);
   }
 
   [[nodiscard]] bool is_reference(std::size_t unit) const {
@@ -210,7 +224,7 @@ class Fsdp {
   void finish_if_complete(std::size_t unit, const MicroStep& pass) {
     BackwardProgress& progress = backward_[unit];
     if (pipelined_ || progress.gradients_awaited > 0 || !progress.exited) return;
-    if (pass.last || !keeps_weights() || is_reference(unit)) gathers_.release(unit);
+    if ((pass.last || !keeps_weights()) && !stays_gathered(unit)) gathers_.release(unit);
     if (std::exchange(progress.finished, true) || !units_[unit].trainable) return;
     if (no_sync_ && !pass.last) {
       reductions_.hold_back(units_[unit], pass.first);

@@ -3,13 +3,13 @@
 namespace rankcast {
 
 FsdpGathers::FsdpGathers(Lowering& lowering, std::span<const FsdpUnit> units)
-    : lowering_(lowering), builder_(lowering.builder), units_(units), staged_(lowering.sharding.shards_by_rows) {
+    : lowering_(lowering), builder_(lowering.builder), units_(units) {
   for (const FsdpUnit& unit : units) {
     const auto module = builder_.within(unit.module);
     Progress& progress = progress_.emplace_back();
     progress.arrived = builder_.declare_event();
     progress.consumed = builder_.declare_event();
-    if (staged_) {
+    if (unit.staged) {
       progress.staging = builder_.declare("all-gather buffer", unit.dtype, unit.padded_elements(), Category::buckets);
     }
   }
@@ -44,11 +44,11 @@ void FsdpGathers::prefetch(std::size_t unit_index) {
   throttle_host();
 
   const auto stream = builder_.on(Stream::gather);
-  const Operand whole = staged_ ? progress.staging : unit.gathered.front();
+  const Operand whole = unit.staged ? progress.staging : unit.gathered.front();
   builder_.allocate(whole);
   const Rank index = builder_.program().groups[unit.shard_group].index_of(lowering_.placement.rank());
   const Operand own = whole.slice(index * unit.shard_elements(), unit.shard_elements());
-  if (!staged_ && unit.shard.dtype == unit.dtype && builder_.tier_of(unit.shard) == Tier::device) {
+  if (!unit.staged && unit.shard.dtype == unit.dtype && builder_.tier_of(unit.shard) == Tier::device) {
     builder_.all_gather(unit.shard_group, unit.shard, whole);
   } else {
     cast_shard_into(unit, own);
@@ -83,7 +83,7 @@ void FsdpGathers::require(std::size_t unit_index, Direction direction) {
   if (progress.state != State::in_flight) return;
   progress.state = State::gathered;
   builder_.wait(progress.arrived);
-  if (!staged_) return;
+  if (!units_[unit_index].staged) return;
   drop_staging();
   copy_out(units_[unit_index], progress);
   lingering_ = &progress;
@@ -107,10 +107,11 @@ void FsdpGathers::release(std::size_t unit_index) {
   if (progress.state == State::sharded) return;
   require(unit_index, Direction::backward);
   progress.state = State::sharded;
+  const bool by_rows = lowering_.sharding.shards_by_rows;
   // FSDP2's tensors come from the compute stream's pool, and need no record.
   for (const Operand& tensor : units_[unit_index].gathered)
-    builder_.release(tensor, staged_ ? 0 : mask_of(Stream::compute));
-  if (staged_) return;
+    builder_.release(tensor, by_rows ? 0 : mask_of(Stream::compute));
+  if (by_rows) return;
   builder_.record(progress.consumed);
   recent_releases_.push_back(progress.consumed);
 }

@@ -38,7 +38,6 @@ class FsdpGathers {
   Lowering& lowering_;
   ProgramBuilder& builder_;
   std::span<const FsdpUnit> units_;
-  bool staged_;
   std::vector<Progress> progress_;
   std::deque<EventId> recent_releases_;
   const Progress* lingering_ = nullptr;

@@ -15,12 +15,14 @@ bool lies_within(const std::vector<Module>& modules, ModuleId module, ModuleId o
 }
 
 /// accelerate/utils/fsdp_utils.py, fsdp2_prepare_model: the final norm and the head, and the embedding if it is tied,
-/// in the order in which they run. None where the loop leaves them to the root.
+/// in the order in which they run. It does not find the norm inside PEFT's wrapper. None where the loop leaves them to
+/// the root.
 std::vector<ModuleId> last_unit_modules(const Lowering& lowering) {
   const Architecture& model = *lowering.scenario.model;
   if (!lowering.loop.wraps_ends || lowering.scenario.fsdp_wrap == FsdpWrap::none || !model.predictors.empty())
     return {};
-  std::vector modules{model.tied() ? model.tokens.module : kNone, model.final_norm.module, model.head.module};
+  std::vector modules{model.tied() ? model.tokens.module : kNone,
+                      lowering.scenario.lora_rank > 0 ? kNone : model.final_norm.module, model.head.module};
   std::erase(modules, kNone);
   return modules;
 }
@@ -192,8 +194,10 @@ std::vector<FsdpUnit> make_fsdp_units(Lowering& lowering) {
         {module, parameter.chunk, parameter.dtype, parameter.trainable, parameter.expert}, units.size());
     if (is_new) {
       units.push_back({module, parameter.chunk, parameter.trainable, parameter.dtype});
-      if (!last_unit.empty() && module == last_unit.front())
-        units.back().later_modules.assign(last_unit.begin() + 1, last_unit.end());
+      FsdpUnit& unit = units.back();
+      unit.last = !last_unit.empty() && module == last_unit.front();
+      if (unit.last) unit.later_modules.assign(last_unit.begin() + 1, last_unit.end());
+      unit.staged = lowering.sharding.shards_by_rows && !(unit.last && graph::loss_gathers_head(lowering.scenario));
       choose_groups(lowering, units.back(), parameter.expert);
     }
     units[found->second].entries.push_back({id});

@@ -13,9 +13,10 @@ struct FsdpUnit {
   ModuleId module = kNone;  // whose hooks drive it; kNone for a root, which spans its chunk's passes
   std::int32_t chunk = 0;
   bool trainable = true;
-  DType dtype = DType::bf16;  // once gathered
-  /// accelerate's last unit stays gathered for the backward pass. It runs from `module` through these too.
-  std::vector<ModuleId> later_modules;
+  DType dtype = DType::bf16;            // once gathered
+  bool last = false;                    // accelerate's unit of the head, which stays gathered for the backward pass
+  std::vector<ModuleId> later_modules;  // through which that runs, after `module`
+  bool staged = false;                  // FSDP2 gathers rank by rank, and then copies out tensor by tensor
   GroupId shard_group = kNone, replica_group = kNone;
   Rank shard_count = 1;
   std::vector<FlatEntry> entries;  // FSDP1: offsets in the concatenation. FSDP2: in the shard.

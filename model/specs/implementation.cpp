@@ -18,8 +18,10 @@ Implementation transformers_code(const Scenario& job) {
           .custom_linear = sharding_policy(job).kind == PolicyKind::zero3,
           .always_masks = family == "falcon",
           .joins_query = family == "phi3",
+          .widens_any_router = family == "deepseek_v2",
           .unsorts_by_copy = release.unsorts_by_copy,
-          .separate_experts = !release.stacks_experts};
+          .separate_experts = !release.stacks_experts,
+          .tracks_embeddings = job.recompute == Recompute::full};
 }
 
 /// Megatron-Core: tensor_parallel/layers.py, transformer/, and pipeline_parallel/p2p_communication.py.

@@ -47,11 +47,13 @@ struct Implementation {
   // Experts.
   bool own_dispatcher = false;     // tokens are sorted by expert whatever the layout, and the host reads the counts
   bool widens_router = true;       // where the model asks for fp32 logits
+  bool widens_any_router = false;  // whatever its kind
   bool unsorts_by_copy = false;    // grouped experts put their rows back with index_copy, which saves them
   bool separate_experts = false;   // each expert has linear layers of its own, and no stack is indexed
   bool weighs_in_experts = false;  // routing weights are applied in the experts' activation, so no output is saved
 
   // Passes.
+  bool tracks_embeddings = false;    // their output gets a gradient even where they are frozen
   bool reruns_whole_region = false;  // recomputation goes on after the last saved tensor is back
   bool host_awaits_stage = false;    // without interleaving, the host waits for what the pipeline sends
 

@@ -73,15 +73,15 @@ void keep_as_loaded(PrecisionPolicy& types, const Scenario& job) {
   types.autocast = job.autocast.value_or(job.precision != Precision::bf16_pure) && types.compute != DType::fp32;
 }
 
-/// FSDP's mixed precision. accelerate also widens the shards that are trained, and turns autocast on
-/// (accelerator.py, prepare_model; utils/fsdp_utils.py, fsdp2_prepare_model).
+/// FSDP's mixed precision. accelerate also widens the shards that are trained, and turns autocast on,
+/// but not for FSDP2 (accelerator.py, prepare_model and _prepare_fsdp2; utils/fsdp_utils.py, fsdp2_prepare_model).
 void cast_for_each_use(PrecisionPolicy& types, const Scenario& job) {
   const bool accelerate = job.training_loop != LoopKind::plain, flat = job.spec().sharding == Sharding::flat_units;
   const bool widens = accelerate && (flat || job.base_bits == 16);
   types.frozen_shards = frozen_as_loaded(job, types.loaded);
   types.adapter_shards = widens ? DType::fp32 : made_adapter_dtype(job);
   set_master(types, widens ? DType::fp32 : trains_only_adapters(job) ? types.adapter_shards : types.loaded);
-  types.autocast = job.autocast.value_or(accelerate) && types.compute != DType::fp32;
+  types.autocast = (accelerate ? flat && job.autocast != false : job.autocast == true) && types.compute != DType::fp32;
   // PEFT reads an adapter's type before FSDP1 has gathered its unit.
   if (flat && types.autocast) types.adapter_inputs = types.adapter_shards;
 }
@@ -91,6 +91,7 @@ void cast_for_each_use(PrecisionPolicy& types, const Scenario& job) {
 void keep_wide_adapters(PrecisionPolicy& types, const Scenario& job) {
   if (job.lora_rank == 0 || !job.zero_init || job.training_loop == LoopKind::plain) return;
   if (!releases_of(job.versions).deepspeed.keeps_fp32_parameters) return;
+  if (job.training_loop == LoopKind::trl && !job.adapter_dtype) return;  // it passes autocast_adapter_dtype=False
   types.adapters = types.adapter_inputs = made_adapter_dtype(job);
   if (trains_only_adapters(job) && types.adapters == DType::fp32) types.accumulation = DType::fp32;
 }

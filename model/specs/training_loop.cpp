@@ -50,7 +50,7 @@ TrainingLoop training_loop(const Scenario& job) {
       .wraps_other_models = !trl || !by_rows || job.pp > 1 || releases_of(job.versions).trl.wraps_reference,
       // accelerate/accelerator.py, prepare_model: convert_outputs_to_fp32.
       .widens_outputs = accelerate,
-      .holds_logits = trl && job.objective != Objective::lm,
+      .holds_logits = trl,
       // trl/trainer/: disable_dropout is on by default in these configs.
       .drops_out = !trl || job.objective == Objective::lm || job.objective == Objective::grpo};
   add_objective(loop, job);

@@ -111,6 +111,15 @@ def test_experts_get_adapters_on_request_and_in_transformers_4(simulate, tiny):
     assert tensors(simulate(job, "--versions", "transformers=4.45")) - frozen == ranks * 3 * (64 + 32)
 
 
+def test_axolotl_keeps_no_fp32_shards_under_fsdp2(simulate):
+    """Its README has 46 GiB, from before accelerate began to accumulate under no_sync in FSDP2."""
+    job = {"base_model": "gpt-oss-20b", "sequence_len": 4096, "gradient_accumulation_steps": 2, "fsdp_version": 2}
+    job |= {"optimizer": "adamw_torch_8bit", "bf16": True, "flash_attention": True, "cut_cross_entropy": True}
+    job |= {"gradient_checkpointing": True, "activation_offloading": True, "fsdp_config": {"offload_params": False}}
+    answer = simulate(job, "--gpus", "4", "--no-sync", "false", status=0)
+    assert answer["peak_reserved_bytes"] / GIB == pytest.approx(46, rel=0.15)
+
+
 def test_a_quantised_model_is_loaded_whole_under_zero_3(simulate):
     machine = {"gpu": "rtx-4090", "gpus_per_node": 8, "host_memory_gib": 512}
     job = {"model": "llama-3.1-70b", "machine": machine, "zero_stage": 3, "lora_rank": 16, "base_bits": 4}
@@ -152,7 +161,7 @@ def test_grpo_trains_beside_its_engine_unless_that_sleeps(rankcast, simulate):
     awake, asleep = simulate(GRPO), simulate({**GRPO, "vllm_enable_sleep_mode": True})
     assert awake["scenario"]["seq_len"] == 9216
     engine = tensors(awake) - tensors(card)
-    assert engine / GIB == pytest.approx(40, rel=0.01)
+    assert engine / GIB == pytest.approx(79.1 / 2, rel=0.01)
     assert tensors(awake, "backward") == tensors(card, "backward") + engine
     assert tensors(asleep, "generation") == tensors(awake, "generation") == tensors(card) + engine
     assert tensors(asleep, "backward") == tensors(card, "backward")
@@ -174,7 +183,9 @@ def test_an_ms_swift_file_is_read(simulate):
 def test_offload_by_hooks_keeps_what_it_restores(simulate, tiny):
     job = {**tiny, "model": {**tiny["model"], "num_hidden_layers": 16}, "seq_len": 2048, "recompute": "full"}
     job |= {"activation_offload": True, "loss": "fused_linear_ce"}
-    more = tensors(simulate({**job, "activation_offload_api": "hooks"}), "backward") - tensors(simulate(job), "backward")
+    more = tensors(simulate({**job, "activation_offload_api": "hooks"}), "backward") - tensors(
+        simulate(job), "backward"
+    )
     assert more >= 12 * 2048 * 64 * 4
 
 

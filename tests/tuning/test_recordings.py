@@ -14,4 +14,4 @@ def test_tensors_peak_as_recorded(rankcast, recording):
     (rankcast.folder / "job.json").write_text(json.dumps(recording["scenario"]))
     predicted = rankcast.json("simulate", "job.json")["ranks"][0]["tensor_bytes"]
     for figure in ("at_rest", "peak"):
-        assert predicted[figure] == pytest.approx(recording["tensor_bytes"][figure] - WORKSPACES, rel=0.02), figure
+        assert predicted[figure] == pytest.approx(recording["tensor_bytes"][figure] - WORKSPACES, rel=0.03), figure

@@ -91,11 +91,19 @@ def trl_trainer():
     question, answer = "w " * prompt, "w " * (length - prompt - 1)  # the trainers add the last token
     extra = {}
     if objective == "lm":
-        trainer, config, data = trl.SFTTrainer, trl.SFTConfig(max_length=length, **arguments()), rows(input_ids=[2] * length)
+        trainer, config, data = (
+            trl.SFTTrainer,
+            trl.SFTConfig(max_length=length, **arguments()),
+            rows(input_ids=[2] * length),
+        )
     elif objective == "dpo":
         precomputed = job.get("reference") == "precomputed"
-        trainer, config = trl.DPOTrainer, trl.DPOConfig(max_length=length, precompute_ref_log_probs=precomputed, **arguments())
+        trainer, config = (
+            trl.DPOTrainer,
+            trl.DPOConfig(max_length=length, precompute_ref_log_probs=precomputed, **arguments()),
+        )
         data = rows(prompt=question, chosen=answer, rejected=answer)
+        extra = {} if precomputed else {"ref_model": load_model()}
     elif objective == "kto":
         trainer, config = trl.KTOTrainer, trl.KTOConfig(max_length=length, **arguments())
         data = rows(prompt=question, completion=answer, label=True)
@@ -106,7 +114,9 @@ def trl_trainer():
         trainer, data = GivenSamples, rows(prompt=question)
         config = trl.GRPOConfig(num_generations=2, max_completion_length=length - prompt, beta=0.04, **arguments())
         extra = {"reward_funcs": lambda completions, **_: [float(index % 2) for index in range(len(completions))]}
-    return trainer(load_model(), args=config, train_dataset=data, processing_class=tokenizer(), peft_config=adapters(), **extra)
+    return trainer(
+        load_model(), args=config, train_dataset=data, processing_class=tokenizer(), peft_config=adapters(), **extra
+    )
 
 
 def plain_trainer():

@@ -189,7 +189,7 @@ class Recorder:
         fed = ranks[:1] if "pp" in self._keys else ranks  # later stages get activations
         if shapes := {tuple(shape) for rank in fed for shape in rank["batch_shapes"]}:
             batch, length = max(shapes, key=lambda shape: shape[0] * shape[1])
-            sequences_in_sample = 2 if self._settings.keys.get("objective") == "dpo" else 1
+            sequences_in_sample = 2 if self._settings.keys.get("objective") in ("dpo", "reward") else 1
             scenario |= {
                 "micro_batch": max(1, batch // sequences_in_sample),
                 "seq_len": length * self._keys.get("cp", 1),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 from typing import Any
 
 from rankcast import _core
@@ -12,6 +13,7 @@ from rankcast._request import Json, call
 from rankcast.probe._sharding import fsdp_keys, mesh_keys
 
 ATTENTION = {"eager": "eager", "sdpa": "sdpa", "flash_attention_2": "flash", "flash_attention_3": "flash3"}
+RELEASED = ("transformers", "trl", "deepspeed")  # the packages whose releases rankcast tells apart
 EXPERTS = {"eager": "loop", "grouped_mm": "grouped"}
 
 
@@ -22,6 +24,19 @@ def _stated(keys: Json) -> Json:
 def _as_json(config: Any) -> Any:
     """Configs may hold a torch.dtype or an enum."""
     return json.loads(json.dumps(config, default=str))
+
+
+def _adapter_keys(adapted: list[tuple[str, Any]]) -> Json:
+    """PEFT's adapters on a parameter, such as a stack of experts, name it."""
+    layers = [(name, module) for name, module in adapted if not hasattr(module, "parameter_name")]
+    dropouts = [getattr(each, "p", 0) for _, module in adapted for each in module.lora_dropout.values()]
+    return {
+        "lora_rank": max(max(module.r.values()) for _, module in adapted),
+        "lora_targets": sorted({name.rpartition(".")[2] for name, _ in layers}) or ["down_proj"],
+        "lora_dropout": max(dropouts, default=0) or None,
+        "lora_experts": len(layers) < len(adapted) or None,
+        "dora": any(any(module.use_dora.values()) for _, module in layers) or None,
+    }
 
 
 def model_keys(model: Any) -> Json:
@@ -37,8 +52,9 @@ def model_keys(model: Any) -> Json:
     if any(name.endswith(".experts") for name, _ in modules):
         keys["experts"] = EXPERTS.get(getattr(config, "_experts_implementation", ""))
     if adapted := [(name, module) for name, module in modules if hasattr(module, "lora_A")]:
-        keys["lora_rank"] = max(max(module.r.values()) for _, module in adapted)
-        keys["lora_targets"] = sorted({name.rpartition(".")[2] for name, _ in adapted})
+        keys |= _adapter_keys(adapted)
+        saved = {name.rpartition(".")[2] for name, module in modules if hasattr(module, "original_module")}
+        keys["modules_to_save"] = sorted(saved) or None
         keys["base_bits"] = next((bits for bits in (4, 8) if getattr(model, f"is_loaded_in_{bits}bit", False)), 16)
     return _stated(keys)
 
@@ -93,7 +109,10 @@ def _updates_bf16(optimizer: Any) -> bool:
 
 
 def trainer_keys(args: Any, optimizer: Any) -> Json:
+    by_trl = type(args).__module__.startswith("trl.")
     keys = {
+        "training_loop": "trl" if by_trl else "transformers",
+        "versions": {name: sys.modules[name].__version__ for name in RELEASED if name in sys.modules},
         "grad_accum": args.gradient_accumulation_steps,
         "grad_clip": args.max_grad_norm or 0,
         "precision": "bf16" if args.bf16 else "fp16" if args.fp16 else None,
@@ -103,7 +122,7 @@ def trainer_keys(args: Any, optimizer: Any) -> Json:
     if "deepspeed" not in keys:
         keys["precision"] = "bf16_pure" if _updates_bf16(optimizer) else keys["precision"] or "fp32"
     if getattr(args, "use_liger_kernel", False):
-        keys |= {"kernels": "fused", "loss": "fused_linear_ce"}
+        keys |= {"kernels": "fused", "loss": None if by_trl else "fused_linear_ce"}
     elif getattr(args, "torch_compile", False):
         keys["kernels"] = "compiled"
     return _stated(keys)
