@@ -56,6 +56,16 @@ bool settle_family(Work& work, const Probe& probe, const Machine& machine) {
   return family != AttentionFamily::tuned || machine.device.tuned_attention > 0;
 }
 
+/// Each pays a latency of its own.
+std::vector<Work> launches_of(Work work, const Probe& probe) {
+  if (probe.kind != ProbeKind::streaming) return {work};
+  const Count launches = kernel_of(probe).launches;
+  auto& streaming = std::get<StreamingWork>(std::get<KernelWork>(work));
+  streaming.bytes /= static_cast<double>(launches);
+  streaming.flops /= static_cast<double>(launches);
+  return {static_cast<std::size_t>(launches), work};
+}
+
 std::vector<Sample> samples_of(const std::vector<ProbeTiming>& timings, const Machine& machine) {
   std::vector<Sample> samples;
   for (const ProbeTiming& timing : timings) {
@@ -63,12 +73,8 @@ std::vector<Sample> samples_of(const std::vector<ProbeTiming>& timings, const Ma
     std::optional<Work> work = work_of(probe, timing.shape);
     if (!work || part_of(probe) == Part::overlap || !settle_family(*work, probe, machine)) continue;
     const bool burst = !machine.device.is_cpu && probe.kind != ProbeKind::sustained_product;
-    samples.push_back({{*work},
-                       typical_seconds(timing),
-                       timing.shape.per_node,
-                       relative_spread(timing.seconds),
-                       burst,
-                       calibration_source(probe.runtime)});
+    samples.push_back({launches_of(*work, probe), typical_seconds(timing), timing.shape.per_node,
+                       relative_spread(timing.seconds), burst, calibration_source(probe.runtime)});
   }
   return samples;
 }

@@ -135,6 +135,7 @@ class ProbeList {
       }
     }
     if (choice_.cpu) return;
+    if (torch()) add_mixers();
     // The largest is beyond a server's caches, as a rank's shard is.
     for (const Count rows : {64, 1024, 16384, 131072}) {
       add({.kind = ProbeKind::host_adam, .dtype = DType::fp32, .rows = rows, .columns = 1024});
@@ -234,6 +235,15 @@ class ProbeList {
     }
     add({ProbeKind::sustained_product, DType::fp8, 1, 8192, 8192, 8192});
     end_series();
+  }
+
+  /// One width, since Triton tunes its kernels anew for each.
+  void add_mixers() {
+    for (const StreamingKind kind : kMixerKernels) {
+      for (Count rows = 512; rows <= 32768; rows *= choice_.quick ? 4 : 2)
+        add({.kind = ProbeKind::streaming, .rows = rows, .columns = 4096, .streaming = kind});
+      end_series();
+    }
   }
 
   void add_streaming_series(StreamingKind kind, DType dtype, Direction direction) {

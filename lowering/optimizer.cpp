@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "lowering/adafactor.hpp"
+
 namespace rankcast {
 namespace {
 
@@ -70,11 +72,66 @@ void update_in_loop(ProgramBuilder& builder, std::span<const TensorUpdate> updat
   if (previous) builder.release(previous);
 }
 
+/// Unified memory has no buffer on the GPU, so one of a few pages stands for wherever the driver puts them.
+void page_moments(ProgramBuilder& builder, const OptimizedTensor& tensor) {
+  constexpr Bytes kAtOnce = 8 * kMiB;
+  for (const Operand& moment : {tensor.first_moment, tensor.second_moment}) {
+    const Count all = moment.elements.scale, most = std::min(all, kAtOnce / size_of(moment.dtype));
+    const Operand pages = builder.allocate("pages of a moment", moment.dtype, most, Category::temporaries);
+    for (Count first = 0; first < all; first += most) {
+      const Count count = std::min(most, all - first);
+      builder.copy(moment.slice(first, count), pages.slice(0, count));
+      builder.copy(pages.slice(0, count), moment.slice(first, count));
+    }
+    builder.release(pages);
+  }
+}
+
+/// bitsandbytes/optim/optimizer.py leaves small tensors in fp32, and transformers' Trainer.create_optimizer tells it to
+/// leave embeddings so too. That finds them only where nothing has replaced them by shards.
+bool stays_unquantised(const Lowering& lowering, const Parameter* whole, Count elements) {
+  constexpr Count kLeastQuantised = 4096;
+  const bool embedding = whole != nullptr && whole->role == ParameterRole::embedding && whole->name == "weight";
+  return elements < kLeastQuantised ||
+         (embedding && lowering.scenario.training_loop != LoopKind::plain && !lowering.sharding.shards_state);
+}
+
+/// `whole` is the parameter whose shape `weights` has, or null for a flat buffer.
+OptimizedTensor declare_moments(Lowering& lowering, const Operand& weights, DType state_dtype,
+                                std::span<const LocalId> members, const Parameter* whole) {
+  constexpr Count kLeastPaged = 100'000;
+  ProgramBuilder& builder = lowering.builder;
+  const Count elements = weights.elements.scale;
+  OptimizedTensor tensor{.weights = weights, .matrices = matrices_of(lowering.scenario, lowering.graph, members)};
+  OptimizerSpec optimizer = spec_of(lowering.scenario.optimizer);
+  if (optimizer.whole_matrices && tensor.matrices.empty()) optimizer = spec_of(OptimizerKind::adamw_fused);
+  if (stays_unquantised(lowering, whole, elements)) optimizer.quantisation_block = 0;
+  MomentShape shape = moment_shape(optimizer, elements, state_dtype);
+  const bool factored = optimizer.kernels == UpdateKernels::factored;
+  if (factored && whole != nullptr) shape.elements = adafactor_statistics(whole->shape, elements);
+
+  const Tier home = builder.tier_of(weights);
+  tensor.paged = optimizer.unpaged && home == Tier::device && elements >= kLeastPaged;
+  const Tier tier = tensor.paged || home == Tier::pinned || home == Tier::locked ? Tier::pageable : home;
+  const auto declare = [&](const char* name) {
+    return builder.declare(name, shape.dtype, shape.elements, Category::optimizer_state, tier);
+  };
+  if (optimizer.moments > 0) tensor.first_moment = declare(factored ? "second moment" : "first moment");
+  if (optimizer.moments > 1) tensor.second_moment = declare("second moment");
+  return tensor;
+}
+
+const Parameter* source_of(const Lowering& lowering, LocalId parameter) {
+  return &lowering.scenario.model->parameters[lowering.graph.parameters[parameter].source];
+}
+
 void update_fused(Lowering& lowering, OptimizerKind kind, const TensorUpdate& update, const Operand& clip_factor,
                   float gradient_scale) {
   const Scenario& scenario = lowering.scenario;
   const OptimizedTensor& tensor = update.tensor;
   orthogonalise(lowering, tensor.matrices);
+  if (tensor.paged) page_moments(lowering.builder, tensor);
+  const auto moment = [&tensor](const Operand& state) { return tensor.paged ? Operand() : inout(state); };
   lowering.builder.launch(
       kernel::OptimizerUpdate{.kind = kind,
                               .lr = static_cast<float>(scenario.lr),
@@ -82,42 +139,39 @@ void update_fused(Lowering& lowering, OptimizerKind kind, const TensorUpdate& up
                               .beta2 = static_cast<float>(scenario.beta2),
                               .weight_decay = tensor.decayed ? static_cast<float>(scenario.weight_decay) : 0,
                               .gradient_scale = gradient_scale},
-      {in(update.gradient), in(clip_factor), inout(tensor.weights), inout(tensor.first_moment),
-       inout(tensor.second_moment), out(update.rounded_weights)});
+      {in(update.gradient), in(clip_factor), inout(tensor.weights), moment(tensor.first_moment),
+       moment(tensor.second_moment), out(update.rounded_weights)});
 }
 
 }  // namespace
 
 OptimizedTensor declare_optimized(Lowering& lowering, const Operand& weights, DType state_dtype, bool decayed,
                                   std::span<const LocalId> members) {
-  ProgramBuilder& builder = lowering.builder;
-  std::vector<Matrices> matrices = matrices_of(lowering.scenario, lowering.graph, members);
-  const OptimizerSpec& chosen = spec_of(lowering.scenario.optimizer);
-  const OptimizerSpec& optimizer =
-      chosen.whole_matrices && matrices.empty() ? spec_of(OptimizerKind::adamw_fused) : chosen;
-  const Tier home = builder.tier_of(weights);
-  const Tier tier = home == Tier::pinned || home == Tier::locked ? Tier::pageable : home;
-  const MomentShape shape = moment_shape(optimizer, weights.elements.scale, state_dtype);
-  const auto declare = [&](const char* name) {
-    return builder.declare(name, shape.dtype, shape.elements, Category::optimizer_state, tier);
-  };
-  OptimizedTensor tensor{.weights = weights, .decayed = decayed, .matrices = std::move(matrices)};
-  if (optimizer.moments > 0) tensor.first_moment = declare("first moment");
-  if (optimizer.moments > 1) tensor.second_moment = declare("second moment");
+  // Stage 0 is the only one that leaves the optimizer the parameters themselves.
+  const bool own_shape = members.size() == 1 && lowering.scenario.zero_stage == 0 &&
+                         lowering.graph.parameters[members[0]].elements == weights.elements.scale;
+  OptimizedTensor tensor =
+      declare_moments(lowering, weights, state_dtype, members, own_shape ? source_of(lowering, members[0]) : nullptr);
+  tensor.decayed = decayed;
   return tensor;
 }
 
 OptimizedTensor declare_optimized(Lowering& lowering, const Operand& weights, LocalId parameter) {
   const DType moments = lowering.types.master == DType::fp32 ? lowering.types.moments : weights.dtype;
-  return declare_optimized(lowering, weights, moments, lowering.graph.parameters[parameter].decayed, {&parameter, 1});
+  OptimizedTensor tensor = declare_moments(lowering, weights, moments, {&parameter, 1}, source_of(lowering, parameter));
+  tensor.decayed = lowering.graph.parameters[parameter].decayed;
+  return tensor;
 }
 
 void create_moments(Lowering& lowering, const OptimizedTensor& tensor) {
+  ProgramBuilder& builder = lowering.builder;
   for (const Operand& moment : {tensor.first_moment, tensor.second_moment}) {
     if (!moment) continue;
-    lowering.builder.allocate(moment);
-    lowering.builder.fill(moment);
+    const auto stream = builder.on(tensor.paged ? Stream::host : builder.stream());
+    builder.allocate(moment);
+    builder.fill(moment);
   }
+  if (tensor.paged) builder.wait_stream(builder.stream(), Stream::host);
 }
 
 void update_group(Lowering& lowering, OptimizerKind kind, std::span<const TensorUpdate> updates,
@@ -128,6 +182,7 @@ void update_group(Lowering& lowering, OptimizerKind kind, std::span<const Tensor
     for (const TensorUpdate& update : updates) update_fused(lowering, kind, update, clip_factor, gradient_scale);
     return;
   }
+  if (kernels == UpdateKernels::factored) return update_adafactor(builder, updates);
   if (kernels == UpdateKernels::foreach) {
     update_foreach(builder, updates);
   } else {

@@ -13,9 +13,10 @@ namespace rankcast {
 /// One tensor as the optimizer sees it: a parameter, or a policy's flat partition.
 struct OptimizedTensor {
   Operand weights;                      // the master copy, where there is one
-  Operand first_moment, second_moment;  // absent where the optimizer has none
+  Operand first_moment, second_moment;  // absent where the optimizer has none; Adafactor's one is the first
   bool decayed = true;
   std::vector<Matrices> matrices;  // that this rank orthogonalises for it
+  bool paged = false;              // the moments are in host memory, and pass through the GPU for the update
 };
 
 /// Declares the moments in the tier of `weights`, or in pageable memory where that is pinned. `members` are the

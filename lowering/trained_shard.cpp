@@ -15,6 +15,13 @@ Operand part_of(const Operand& tensor, const Fragment& fragment) {
   return tensor ? tensor.slice(fragment.offset, fragment.elements) : tensor;
 }
 
+OptimizedTensor part_of(OptimizedTensor state, const Fragment& fragment) {
+  if (fragment.elements == state.weights.elements.scale) return state;
+  for (Operand* tensor : {&state.weights, &state.first_moment, &state.second_moment})
+    *tensor = part_of(*tensor, fragment);
+  return state;
+}
+
 std::vector<CountedUpdate> list_updates(const Lowering& lowering, std::span<const TrainedShard> shards, bool spread) {
   const bool decay_all = lowering.scenario.param_groups == ParamGroups::single;
   std::vector<CountedUpdate> updates;
@@ -28,10 +35,7 @@ std::vector<CountedUpdate> list_updates(const Lowering& lowering, std::span<cons
       const Fragment& fragment = shard.fragments[index];
       const LocalParameter& parameter = lowering.graph.parameters[fragment.parameter];
       OptimizedTensor tensor =
-          !shard.fragment_states.empty()
-              ? shard.fragment_states[index]
-              : OptimizedTensor{part_of(shard.state.weights, fragment), part_of(shard.state.first_moment, fragment),
-                                part_of(shard.state.second_moment, fragment), true, shard.state.matrices};
+          shard.fragment_states.empty() ? part_of(shard.state, fragment) : shard.fragment_states[index];
       tensor.decayed = decay_all || parameter.decayed;
       updates.push_back({{tensor, part_of(shard.gradient, fragment), part_of(shard.rounded_weights, fragment)},
                          share * norm_share(lowering, parameter)});

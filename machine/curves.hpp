@@ -59,6 +59,10 @@ enum class StreamingKind : std::uint8_t {
   softmax,
   indexed,
   sort,
+  delta_rule,      // flash-linear-attention's kernels,
+  chunk_scan,      // mamba-ssm's for Mamba-2
+  selective_scan,  // and for the first Mamba,
+  convolution,     // and causal-conv1d's
   fill,
   random,
   copy,
@@ -86,7 +90,9 @@ enum class StreamingKind : std::uint8_t {
   sum_squares,
   optimizer,
 };
-inline constexpr std::size_t kStreamingKindCount = 32;
+inline constexpr std::size_t kStreamingKindCount = 36;
+inline constexpr std::array kMixerKernels{StreamingKind::delta_rule, StreamingKind::chunk_scan,
+                                          StreamingKind::selective_scan, StreamingKind::convolution};
 
 struct StreamingCurve {
   double latency_us = 2.5;

@@ -41,8 +41,7 @@ std::vector<const Block*> all_blocks(const Architecture& model) {
 }
 
 std::vector<ModuleId> output_modules(const Architecture& model) {
-  std::vector modules{model.stream_merger.mixer.module, model.final_norm.module, model.project_out.module,
-                      model.head.module};
+  std::vector modules{model.stream_merger.module, model.final_norm.module, model.project_out.module, model.head.module};
   std::erase(modules, kNone);
   return modules;
 }
@@ -88,6 +87,8 @@ Count parameter_count(const Architecture& model) {
 
 Count active_parameter_count(const Architecture& model) {
   Count total = parameter_count(model) - tower_parameter_count(model);
+  for (const NgramEmbedding* ngrams : layers_of_kind<NgramEmbedding>(model))
+    total -= model.parameters[ngrams->table.weight].elements();
   for (const Block* block : all_blocks(model)) {
     if (const Moe* moe = experts_of(*block))
       total -= routed_parameters(model, *moe) / moe->experts * (moe->experts - moe->top_k);

@@ -85,6 +85,7 @@ class KeyChecker {
 
   [[nodiscard]] Value document() const {
     if (given_.is_object() || (given_.is_list() && key_.name == "routing")) return given_;
+    if (key_.name == "lengths" && (given_.is_list() || given_.is_number())) return given_;
     const std::string_view text = given_.is_text() ? trimmed(given_.as_text()) : std::string_view();
     if (text.empty()) fail("is no name, path or object", "Give one of these");
     if (key_.name == "versions" && !text.starts_with('{')) return releases(text);

@@ -36,7 +36,7 @@ std::string base_model_name(const std::string& id) {
   constexpr auto kIgnored = std::to_array<std::string_view>(
       {"meta", "instruct", "chat", "base", "thinking", "hf",   "it",   "pt",   "bf16", "fp8",
        "bnb",  "4bit",     "int4", "int8", "gptq",     "awq",  "v0.1", "0324", "2407", "2507",
-       "17b",  "16e",      "1124", "0924", "nvidia",   "2512", "2603", "c4ai", "12",   "2024"});
+       "17b",  "16e",      "1124", "0924", "nvidia",   "2512", "2603", "128e"});
   std::string name;
   for (const std::string& word : split(lower_case(id.substr(id.rfind('/') + 1)), '-')) {
     if (std::ranges::find(kIgnored, word) == kIgnored.end()) name += (name.empty() ? "" : "-") + word;

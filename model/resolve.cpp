@@ -16,6 +16,7 @@
 #include "model/resolution/idle_keys.hpp"
 #include "model/resolution/inputs.hpp"
 #include "model/resolution/replacements.hpp"
+#include "model/resolution/samples.hpp"
 #include "model/resolution/savers.hpp"
 #include "model/resolution/tuning.hpp"
 #include "model/scenario_keys.hpp"
@@ -134,6 +135,7 @@ Scenario settle(Settings& settings, const ScenarioInputs::Loaded& loaded) {
   } else if (settings.find("deepspeed") != nullptr) {
     settings.warn(fmt::format("the DeepSpeed config is not used under framework {}", shown(settings.at("framework"))));
   }
+  assume_longest_sample(loaded.lengths, settings);
   assume_defaults(settings, *scenario.model, *scenario.machine);
   assume_savers(settings);
   assign_fields(settings, scenario);
@@ -141,6 +143,7 @@ Scenario settle(Settings& settings, const ScenarioInputs::Loaded& loaded) {
   if (scenario.gpus % (scenario.tp * scenario.pp * scenario.cp) == 0) settle_batch(settings, scenario.dp());
   assign_fields(settings, scenario);
   scenario.routing = loaded.routing;
+  settle_samples(scenario, loaded.lengths, settings);
   if (under_deepspeed) {
     fit_deepspeed_config(scenario, loaded.deepspeed_file);
     require_nvme_path(settings, scenario.deepspeed.written);

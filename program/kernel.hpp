@@ -32,7 +32,18 @@ namespace kernel {
 
 /// One of PyTorch's own operations, which is priced and never executed.
 struct Opaque {
-  enum class Pattern : std::uint8_t { pointwise, reduction, softmax, indexed, sort };
+  enum class Pattern : std::uint8_t {
+    pointwise,
+    reduction,
+    softmax,
+    indexed,
+    sort,
+    // The mixers' fused kernels, which are packages of their own.
+    delta_rule,
+    chunk_scan,
+    selective_scan,
+    convolution
+  };
   Pattern pattern = Pattern::pointwise;
   double flops = 0;  // on tensor cores, as in a fused scan; the slower of these and the bytes sets its time
 };

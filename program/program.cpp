@@ -41,6 +41,10 @@ std::string action_of(const Program& program, const Op& op) {
 
 std::string_view name_of(const Kernel& kernel) {
   static_assert(std::variant_size_v<Kernel> == 30, "name the new kernel");
+  if (const auto* opaque = std::get_if<kernel::Opaque>(&kernel);
+      opaque != nullptr && opaque->pattern > kernel::Opaque::Pattern::sort) {
+    return pick_name(opaque->pattern, "", "", "", "", "", "delta_rule", "chunk_scan", "selective_scan", "convolution");
+  }
   return pick_name(kernel.index(), "elementwise", "fill", "init_weights", "draw_tokens", "copy", "add", "strided_copy",
                    "matmul", "grouped_matmul", "add_bias", "column_sum", "embed", "positions", "normalize", "rotary",
                    "attention", "activate", "gated_activate", "logit_statistics", "cross_entropy",

@@ -4,7 +4,7 @@
 #include <iterator>
 #include <unordered_map>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/value.hpp"
 #include "base/version.hpp"

@@ -41,7 +41,8 @@ BoundedKeys list_bounded_keys() {
       {"precision", {"bf16", "fp16", "fp32", "bf16_pure", "fp8"}},
       {"grad_dtype", {"fp32", "bf16", "fp16"}},
       {"moment_dtype", {"fp32", "bf16"}},
-      {"optimizer", {"adamw_fused", "adamw_foreach", "adamw_loop", "adamw_8bit", "lion", "sgd", "muon"}},
+      {"optimizer", {"adamw_fused", "adamw_foreach", "adamw_loop", "adamw_8bit", "lion", "sgd", "muon", "adafactor", "paged_adamw",
+                     "paged_adamw_8bit"}},
       {"schedule", {"1f1b", "zero_bubble", "zbv", "dualpipe", "dualpipev"}},
       // These only add to what the bounds count.
       {"allocator", {"default", "expandable_segments"}},
@@ -56,7 +57,7 @@ BoundedKeys list_bounded_keys() {
            "routing", "routing_skew", "moe.capacity_factor", "moe.min_capacity", "moe.drop_tokens", "moe.pad_to_capacity",
            "moe.num_experts", "moe.top_k", "moe.every", "moe.residual", "mtp_layers", "images", "image_patches",
            "freeze_vision", "fp8_swiglu_input", "lora_rank", "lora_targets", "base_bits", "lora_dropout", "lora_experts", "dora",
-           "modules_to_save", "quantize_experts", "padded", "autocast", "reward_model", "prompt_share",
+           "modules_to_save", "quantize_experts", "padded", "packing", "lengths", "autocast", "reward_model", "prompt_share",
            // The specs and the schedule.
            "gpus", "grad_accum", "zero_stage", "shard_group", "overlap_comm", "fp8_params", "pp", "vpp",
            "pipeline_layout", "recompute_layers", "a2a_overlap",

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "base/parallel.hpp"
+#include "model/lengths.hpp"
 #include "model/scenario_keys.hpp"
 #include "model/specs/sharding.hpp"
 #include "search/bounds.hpp"
@@ -20,7 +21,7 @@ constexpr double kNoRoom = std::numeric_limits<double>::infinity();
 std::string trace_key(const Scenario& job) {
   static const std::vector<const ScenarioKey*> kKeys = [] {
     std::vector<std::string_view> names{
-        "micro_batch", "tp", "cp", "ep", "expert_tp", "sequence_parallel", "recompute", "recompute_modules"};
+        "seq_len", "micro_batch", "tp", "cp", "ep", "expert_tp", "sequence_parallel", "recompute", "recompute_modules"};
     names.insert(names.end(), kSwitchKeys.begin(), kSwitchKeys.end());
     std::vector<const ScenarioKey*> keys(names.size());
     std::ranges::transform(names, keys.begin(), find_scenario_key);
@@ -37,11 +38,21 @@ bool differ_only_in_recomputation(Candidate one, const Candidate& other) {
   return one == other;
 }
 
-Floor tight_floor(const Scenario& job, const PassFigures& figures, Floor floor, double most_fullness) {
+/// Where lengths vary, time follows shorter batches than memory does.
+std::vector<Scenario> with_usual_lengths(std::vector<Scenario> jobs) {
+  for (Scenario& job : jobs) job.seq_len = usual_length_alone(job);
+  return jobs;
+}
+
+Floor tight_floor(const Scenario& job, const PassFigures& figures, const Scenario& usual,
+                  const PassFigures& usual_figures, Floor floor, double most_fullness) {
   const Bounds bounds(job, figures);
   for (Count rank = 0; rank < job.pp && floor.fullness <= most_fullness; ++rank)
     floor.fullness = std::max(floor.fullness, fullness_of(*job.machine, bounds.device_bytes(rank), 0).worst());
-  if (floor.fullness <= most_fullness) floor.step_time = std::max(floor.step_time, bounds.scheduled_step_time());
+  if (floor.fullness > most_fullness) return floor;
+  const Nanoseconds time =
+      &usual_figures == &figures ? bounds.scheduled_step_time() : Bounds(usual, usual_figures).scheduled_step_time();
+  floor.step_time = std::max(floor.step_time, time);
   return floor;
 }
 
@@ -62,7 +73,7 @@ void Floors::find_rough(const Watcher& watcher) {
     const double share = static_cast<double>(done) / static_cast<double>(lightest.size());
     if (!watcher(share, fmt::format("bounding {} configurations", floors_.size()))) break;
     const std::vector<Scenario> jobs =
-        jobs_of(std::span(lightest).subspan(done, std::min(kAtOnce, lightest.size() - done)));
+        with_usual_lengths(jobs_of(std::span(lightest).subspan(done, std::min(kAtOnce, lightest.size() - done))));
     const std::vector<const PassFigures*> figures = figures_of(jobs);
     for_each_index(jobs.size(), threads_, [&](std::size_t place) {
       Floor floor{.rough = true};
@@ -78,13 +89,14 @@ void Floors::find_rough(const Watcher& watcher) {
 }
 
 void Floors::tighten(std::span<const std::size_t> candidates, double most_fullness) {
-  const std::vector<Scenario> jobs = jobs_of(candidates);
-  const std::vector<const PassFigures*> figures = figures_of(jobs);
+  const std::vector<Scenario> jobs = jobs_of(candidates), usual = with_usual_lengths(jobs);
+  const std::vector<const PassFigures*> figures = figures_of(jobs), usual_figures = figures_of(usual);
   for_each_index(jobs.size(), threads_, [&](std::size_t place) {
     Floor& floor = floors_[candidates[place]];
     floor.rough = false;
-    floor = figures[place] == nullptr ? Floor{.fullness = kNoRoom}
-                                      : tight_floor(jobs[place], *figures[place], floor, most_fullness);
+    floor = figures[place] == nullptr || usual_figures[place] == nullptr
+                ? Floor{.fullness = kNoRoom}
+                : tight_floor(jobs[place], *figures[place], usual[place], *usual_figures[place], floor, most_fullness);
   });
 }
 

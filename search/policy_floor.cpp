@@ -91,7 +91,8 @@ Bytes PolicyFloor::state_bytes(const HeldWeights& held, const Group& group) cons
   const bool has_masters = types_.master == DType::fp32 && held.trained_bytes == 2 * held.trained;
   const Bytes master = size_of(types_.master) - (types_.master_remainders ? size_of(types_.trained) : 0);
   const Bytes masters = policy_.shard_is_master || has_masters ? held.trained * master : 0;
-  const Bytes state = masters + moment_bytes(spec_of(job_.optimizer), held.trained, types_.moments);
+  const OptimizerSpec& optimizer = spec_of(job_.optimizer);
+  const Bytes state = masters + (optimizer.unpaged ? 0 : moment_bytes(optimizer, held.trained, types_.moments));
   return state / (policy_.shards_state ? group.size : 1);
 }
 

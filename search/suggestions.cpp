@@ -2,6 +2,7 @@
 #include <optional>
 #include <utility>
 
+#include "model/lengths.hpp"
 #include "search/advice.hpp"
 #include "search/changes.hpp"
 #include "search/hazards.hpp"
@@ -36,7 +37,7 @@ std::optional<Trial> planned_anew(const Space& space, const Move& move, const Tr
       if (!settings.at(key).is_null()) pinned[key] = settings.at(key);
     }
   }
-  const auto tokens = static_cast<double>(moved.scenario().global_batch() * moved.scenario().seq_len);
+  const double tokens = static_cast<double>(moved.scenario().global_batch()) * mean_tokens(moved.scenario());
   options.top = 1;
   options.exhaustive = false;
   options.longest_step = static_cast<Nanoseconds>(1e9 * (1 - kLeastSpeedUp) * plan.pace() * tokens);

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "lowering/lower.hpp"
+#include "model/lengths.hpp"
 #include "model/specs/sharding.hpp"
 #include "search/changes.hpp"
-#include "simulator/simulate.hpp"
+#include "search/predict.hpp"
 
 namespace rankcast::search {
 namespace {
@@ -20,7 +20,7 @@ bool slices_differ(const Scenario& job) { return sharding_policy(job).uneven_par
 Prediction prediction_of(const Trial& trial, Count micro_batches) {
   Scenario job = trial.scenario();
   job.grad_accum = micro_batches;
-  return simulate(trial.one_slice ? lower(job, RankDetail::heaviest) : lower(job), *job.machine);
+  return predict(job, {}, trial.one_slice ? RankDetail::heaviest : RankDetail::automatic);
 }
 
 /// A sketch if there is a `headroom`. Every schedule has reached its steady state after two rounds of micro-batches.
@@ -29,7 +29,8 @@ Trial simulated_trial(const ScenarioInputs& inputs, const Value& changes, std::o
   const Scenario& job = trial.scenario();
   const Count round = std::max<Count>(job.pp, 2);
   trial.one_slice = headroom && slices_differ(job);
-  trial.short_step = headroom && job.grad_accum >= std::max(6 * round, kLeastMicroBatchesToShorten);
+  trial.short_step =
+      headroom && !lengths_vary(job) && job.grad_accum >= std::max(6 * round, kLeastMicroBatchesToShorten);
   trial.prediction = prediction_of(trial, trial.short_step ? 2 * round : job.grad_accum);
   trial.fullness = fullness_of(*job.machine, trial.prediction);
   if (trial.short_step && trial.may_keep(*headroom)) {
@@ -63,7 +64,7 @@ Nanoseconds Trial::least_step() const {
 }
 
 double Trial::pace() const {
-  return to_seconds(prediction.step_time) / static_cast<double>(scenario().global_batch() * scenario().seq_len);
+  return to_seconds(prediction.step_time) / (static_cast<double>(scenario().global_batch()) * mean_tokens(scenario()));
 }
 
 Trial run_trial(const ScenarioInputs& inputs, const Value& changes) {

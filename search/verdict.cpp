@@ -1,8 +1,10 @@
 #include "search/verdict.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "machine/machine.hpp"
+#include "model/layers/sublayer.hpp"
 #include "simulator/fullness.hpp"
 #include "simulator/runtime_profile.hpp"
 
@@ -12,6 +14,17 @@ namespace {
 // Assumed bounds, not fits: what a setting that is not modelled adds to the ranges.
 constexpr double kUnmodelledTimeError = 0.2;
 constexpr double kSmallMemoryError = 0.05;
+
+/// For layers whose kernels no curve was fitted to, and none can be.
+double error_of_new_layers(const Scenario& job) {
+  constexpr double kFallbackError = 0.35;  // loops of small kernels, of which a long one is traced in strides
+  const Architecture& model = *job.model;
+  const auto blocks = static_cast<double>(model.blocks.size());
+  const auto selects = [](const Attention* attention) { return attention->selected > 0; };
+  const double sparse = static_cast<double>(std::ranges::count_if(attention_layers(model), selects)) / blocks;
+  const bool falls_back = job.mixer_kernels == MixerKernels::torch && has_recurrent_layers(model);
+  return std::hypot(sparse * kUnmodelledTimeError, falls_back ? kFallbackError : 0);
+}
 
 MemoryEffect effect_on(const Scenario& scenario, const Unmodelled& setting) {
   if (setting.effect == MemoryEffect::less_activations) return MemoryEffect::less;
@@ -45,6 +58,7 @@ JobTraits traits_of(const Scenario& scenario) {
   JobTraits job{scenario.runtime, scenario.gpus, scenario.ep, scenario.compute_dtype()};
   const auto is_small = [&](const Unmodelled& setting) { return effect_on(scenario, setting) == MemoryEffect::small; };
   if (!scenario.unmodelled.empty()) job.time_error = kUnmodelledTimeError;
+  job.time_error = std::hypot(job.time_error, error_of_new_layers(scenario));
   if (std::ranges::any_of(scenario.unmodelled, is_small)) job.memory_error = kSmallMemoryError;
   return job;
 }

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "machine/doubts.hpp"
+#include "machine/profile.hpp"
 #include "simulator/fullness.hpp"
 #include "simulator/runtime_profile.hpp"
 
@@ -23,6 +24,17 @@ std::string_view busiest_fabric(const Machine& machine, Count gpus) {
   return machine.intra_node == IntraNode::pcie ? "pcie_peers.efficiency" : "gpu_link.efficiency";
 }
 
+/// The time in the mixers' kernels whose curves nobody has measured. It is taken to be right within a factor of two.
+Nanoseconds guessed_time(const Machine& machine, const RankPrediction& rank) {
+  Nanoseconds time = 0;
+  for (const StreamingKind kernel : kMixerKernels) {
+    const auto used = std::ranges::find(rank.by_kind, name_of(kernel), &KindTime::kind);
+    if (used == rank.by_kind.end()) continue;
+    if (origin_of(machine, "streaming." + used->kind + ".efficiency").basis == Basis::assumed) time += used->time;
+  }
+  return time;
+}
+
 /// The parts' errors are taken to be independent, each in proportion to its share of the step.
 double time_error_of(const JobTraits& job, const Machine& machine, const Prediction& prediction,
                      const RuntimeProfile& runtime) {
@@ -36,7 +48,8 @@ double time_error_of(const JobTraits& job, const Machine& machine, const Predict
       std::hypot(share(split.compute) * kernels,
                  share(split.exposed_communication) * weakness_of(machine, busiest_fabric(machine, job.gpus)),
                  share(split.exposed_offload) * weakness_of(machine, "host.adam_gparams_per_s"));
-  return std::hypot(runtime.time_error, profile,
+  const double guessed = share(guessed_time(machine, prediction.ranks[prediction.worst_rank]));
+  return std::hypot(runtime.time_error, std::hypot(profile, guessed),
                     job.ep > 1 && job.gpus > machine.gpus_per_node ? runtime.expert_time_error : 0);
 }
 

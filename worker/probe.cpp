@@ -1,5 +1,8 @@
 #include "worker/probe.hpp"
 
+#include <algorithm>
+#include <array>
+#include <numeric>
 #include <stdexcept>
 
 #include <fmt/core.h>
@@ -63,6 +66,55 @@ ProbeKernel optimizer_probe(const Probe& probe) {
            probe.dtype == held ? ProbeOperand{} : probe_output(probe.dtype, elements)}};
 }
 
+/// A token's bytes in the tensors of an autograd function, as lowering/graph/fused_function.hpp lists them.
+struct FunctionBytes {
+  Bytes inputs = 0, output = 0, saved = 0, scratch = 0, gradient_scratch = 0;
+};
+
+/// Both passes of such a function as one kernel. Each of its launches reads all that exists by then.
+ProbeKernel both_passes(const Probe& probe, kernel::Opaque::Pattern pattern, const FunctionBytes& each, double macs) {
+  const Bytes kept = each.inputs + each.saved, made = kept + each.scratch, ended = made + each.output;
+  const std::array launches{each.saved > 0 ? kept : 0,
+                            each.scratch > 0 ? made : 0,
+                            ended,
+                            each.scratch > 0 ? made : 0,
+                            each.gradient_scratch > 0 ? ended + each.gradient_scratch : 0,
+                            ended + each.gradient_scratch + each.inputs};
+  constexpr double kPasses = 3.5;  // the backward pass makes the states again
+  const Count elements = probe.rows * std::reduce(launches.begin(), launches.end()) / size_of(probe.dtype);
+  return {kernel::Opaque{pattern, 2 * kPasses * macs * static_cast<double>(probe.rows)},
+          {probe_input(probe.dtype, elements)},
+          std::ssize(launches) - std::ranges::count(launches, 0)};
+}
+
+/// One sequence of `rows` tokens and `columns` channels, in the sizes of python/rankcast_torch/mixers.py.
+ProbeKernel mixer_probe(const Probe& probe) {
+  using Pattern = kernel::Opaque::Pattern;
+  constexpr Bytes kWide = size_of(DType::fp32);
+  const Bytes narrow = size_of(probe.dtype), row = probe.columns * narrow;
+  if (probe.streaming == StreamingKind::delta_rule) {
+    constexpr Count kHead = 128, kChunk = 64;
+    const Bytes states = row * kHead / kChunk, rates = probe.columns / kHead * (kWide + narrow);
+    return both_passes(probe, Pattern::delta_rule,
+                       {3 * row + rates, row, row * kChunk / kHead, 3 * row + states, 2 * row + states},
+                       static_cast<double>(probe.columns * (3 * kHead + 5 * kChunk)));
+  }
+  if (probe.streaming == StreamingKind::chunk_scan) {
+    constexpr Count kHead = 64, kState = 128, kChunk = 256;
+    const Count heads = probe.columns / kHead;
+    const Bytes mixed = row + 2 * kState * narrow, states = probe.columns * kState / kChunk, scores = kChunk * kWide;
+    return both_passes(probe, Pattern::chunk_scan,
+                       {row + mixed + heads * narrow, row, 0, mixed + (2 * heads + states) * kWide + scores,
+                        mixed + states * narrow + scores + 2 * kState * kWide},
+                       static_cast<double>(kChunk * (kState + probe.columns) + 2 * probe.columns * kState));
+  }
+  if (probe.streaming == StreamingKind::selective_scan) {
+    constexpr Count kState = 16;
+    return both_passes(probe, Pattern::selective_scan, {3 * row + 2 * kState * narrow, row, row}, 0);
+  }
+  return both_passes(probe, Pattern::convolution, {row, row}, 0);
+}
+
 /// The kinds that only PyTorch has. python/rankcast_torch/kernels.py runs them on these operands.
 ProbeKernel eager_probe(const Probe& probe) {
   using Pattern = kernel::Opaque::Pattern;
@@ -85,6 +137,11 @@ ProbeKernel eager_probe(const Probe& probe) {
                forward ? y : probe_state(probe.dtype, probe.rows * probe.columns)}};
     case StreamingKind::sort:
       return {kernel::Opaque{Pattern::sort}, {probe_input(DType::int64, keys), probe_output(DType::int64, keys)}};
+    case StreamingKind::delta_rule:
+    case StreamingKind::chunk_scan:
+    case StreamingKind::selective_scan:
+    case StreamingKind::convolution:
+      return mixer_probe(probe);
     default:
       throw std::invalid_argument("no probe times such a kernel");
   }

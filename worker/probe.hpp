@@ -77,6 +77,7 @@ struct ProbeOperand : Operand {
 struct ProbeKernel {
   Kernel kernel;
   std::vector<ProbeOperand> operands;
+  Count launches = 1;  // a program makes this many of it, which share the operands' bytes
 };
 
 /// For probes that launch a kernel. Throws std::invalid_argument for a kind of streaming that has no probe.

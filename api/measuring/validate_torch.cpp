@@ -33,6 +33,8 @@ activation_offload: [false]
 tiled_mlp: [false]
 optimizer: [adamw_fused, adamw_foreach, adamw_loop]
 base_bits: [16]
+packing: [false]
+images: [0]
 objective: [lm]
 training_loop: [plain]
 padded: [false]
@@ -56,6 +58,7 @@ void require_trainable(const Scenario& scenario) {
     if (!keys.at(key).is_null()) refuse(key, shown(keys.at(key)), "Leave it out");
   }
   if (scenario.lora_dropout > 0) refuse("lora_dropout", shown(scenario.lora_dropout), "Use 0");
+  if (!scenario.lengths.is_null()) refuse("lengths", "", "Leave it out");
   const MoeSettings& moe = scenario.moe;
   if (moe.num_experts > 0) refuse("moe.num_experts", std::to_string(moe.num_experts), "Use a model that has experts");
   if (moe.capacity_factor) refuse("moe.capacity_factor", shown(*moe.capacity_factor), "Leave it out");

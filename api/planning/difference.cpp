@@ -11,7 +11,7 @@ namespace rankcast {
 namespace {
 
 using Unit = FigurePair::Unit;
-using Figures = std::map<std::string, double>;
+using NamedAmounts = std::map<std::string, double>;
 
 constexpr double kLeastShare = 0.005;  // of the peak or the step, or of a collective's own figure
 constexpr std::size_t kMostFigures = 8;
@@ -19,7 +19,7 @@ constexpr std::size_t kMostFigures = 8;
 double gap_of(const FigurePair& figure) { return std::abs(figure.recorded - figure.lowered); }
 
 /// What only one side has counts as 0 on the other.
-std::vector<FigurePair> differing(Figures recorded, Figures lowered, Unit unit, double whole) {
+std::vector<FigurePair> differing(NamedAmounts recorded, NamedAmounts lowered, Unit unit, double whole) {
   for (const auto& [name, amount] : lowered) recorded.try_emplace(name);
   std::vector<FigurePair> figures;
   for (const auto& [name, amount] : recorded) {
@@ -31,25 +31,25 @@ std::vector<FigurePair> differing(Figures recorded, Figures lowered, Unit unit, 
   return figures;
 }
 
-Figures bytes_by_category(const RankPrediction& rank) {
-  Figures figures;
+NamedAmounts bytes_by_category(const RankPrediction& rank) {
+  NamedAmounts figures;
   for (const auto& [category, name] : names_of(Category{})) {
     figures[std::string(name)] = static_cast<double>(rank.peak.by_category[static_cast<std::size_t>(category)]);
   }
   return figures;
 }
 
-Figures bytes_by_module(const RankPrediction& rank) {
-  Figures figures;
+NamedAmounts bytes_by_module(const RankPrediction& rank) {
+  NamedAmounts figures;
   for (const TensorTotal& total : rank.peak.by_module) figures[total.name] = static_cast<double>(total.bytes);
   return figures;
 }
 
 /// The two name their other kernels differently, so those count as one.
-Figures seconds_by_kind(const RankPrediction& rank) {
-  Figures figures{{"exposed communication", to_seconds(rank.time.exposed_communication)},
-                  {"exposed offload", to_seconds(rank.time.exposed_offload)},
-                  {"idle", to_seconds(rank.time.idle)}};
+NamedAmounts seconds_by_kind(const RankPrediction& rank) {
+  NamedAmounts figures{{"exposed communication", to_seconds(rank.time.exposed_communication)},
+                       {"exposed offload", to_seconds(rank.time.exposed_offload)},
+                       {"idle", to_seconds(rank.time.idle)}};
   for (const auto& [kind, calls, time] : rank.by_kind) {
     if (enum_named<CollectiveKind>(kind) || kind == "transfer") continue;
     figures[kind.ends_with("matmul") ? "matmul" : kind == "attention" ? kind : "other kernels"] += to_seconds(time);
@@ -57,8 +57,8 @@ Figures seconds_by_kind(const RankPrediction& rank) {
   return figures;
 }
 
-Figures traffic_by_kind(const RankPrediction& rank, Count Traffic::* figure) {
-  Figures figures;
+NamedAmounts traffic_by_kind(const RankPrediction& rank, Count Traffic::* figure) {
+  NamedAmounts figures;
   for (std::size_t kind = 0; kind < kCountedCollectives; ++kind) {
     const std::string name =
         fmt::format("{}{}", name_of(static_cast<CollectiveKind>(kind)), figure == &Traffic::calls ? " calls" : "");

@@ -9,9 +9,12 @@
 #include "lowering/lower.hpp"
 #include "lowering/placement.hpp"
 #include "machine/doubts.hpp"
+#include "model/lengths.hpp"
 #include "model/scenario_names.hpp"
+#include "model/specs/optimizer.hpp"
 #include "model/specs/sharding.hpp"
 #include "search/hazards.hpp"
+#include "search/predict.hpp"
 
 namespace rankcast {
 namespace {
@@ -53,7 +56,7 @@ Simulation simulate(const ScenarioRequest& request, const SimulationOptions& opt
 }
 
 Simulation simulate(ResolvedScenario resolved, const SimulationOptions& options) {
-  Prediction prediction = simulate(lower(resolved.scenario), *resolved.scenario.machine, options);
+  Prediction prediction = predict(resolved.scenario, options);
   return simulation_of(std::move(resolved), std::move(prediction));
 }
 
@@ -74,6 +77,11 @@ std::string to_program_text(const ResolvedScenario& resolved) {
   const Scenario& scenario = resolved.scenario;
   JobSummary job = summary_of(resolved);
   job.assumptions = {fmt::format("the programs were lowered for {}", scenario.machine->name)};
+  if (lengths_vary(scenario)) {
+    job.assumptions.emplace_back("every batch in them is the longest");
+    job.tokens_per_step *= static_cast<double>(scenario.seq_len) / mean_tokens(scenario);
+  }
+  if (spec_of(scenario.optimizer).unpaged) job.assumptions.emplace_back("the optimizer's state is paged in every step");
   for (const std::string& doubt : doubts_about(*scenario.machine)) std::erase(job.warnings, doubt);
   for (const std::string_view hazard : search::hazards_of(scenario)) job.warnings.emplace_back(hazard);
   return to_program_text(lower(scenario), job);
@@ -102,7 +110,8 @@ std::string describe_settings(const Scenario& scenario) {
     parts.push_back(fmt::format("{} recomputation", name_of(scenario.recompute)));
   }
   parts.emplace_back(name_of(scenario.precision));
-  parts.push_back(fmt::format("{} x {} tokens", scenario.micro_batch, fmt::group_digits(scenario.seq_len)));
+  parts.push_back(fmt::format("{} x {}{} {}tokens", scenario.micro_batch, lengths_vary(scenario) ? "up to " : "",
+                              fmt::group_digits(scenario.seq_len), scenario.packing ? "packed " : ""));
   if (scenario.grad_accum > 1) parts.push_back(fmt::format("accumulation {}", scenario.grad_accum));
   return fmt::format("{}", fmt::join(parts, ", "));
 }

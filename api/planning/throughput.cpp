@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model/layers/tower.hpp"
+#include "model/lengths.hpp"
 #include "model/specs/training_loop.hpp"
 
 namespace rankcast {
@@ -44,19 +45,19 @@ double tower_macs_per_token(const Scenario& scenario) {
   if (tower == nullptr || scenario.images == 0) return 0;
   const double passes = scenario.model->parameters[tower->patch_embedding.weight].trainable ? 3 : 1;
   return passes * tower_macs(*tower, patches_in_image(*tower, scenario.image_patches)) *
-         static_cast<double>(scenario.images) / static_cast<double>(scenario.seq_len);
+         static_cast<double>(scenario.images) / mean_tokens(scenario);
 }
 
 }  // namespace
 
 double tokens_per_step(const Scenario& scenario) {
-  return static_cast<double>(scenario.global_batch()) * static_cast<double>(scenario.seq_len) *
+  return static_cast<double>(scenario.global_batch()) * mean_tokens(scenario) *
          training_loop(scenario).sequences_in_sample;
 }
 
 double model_flops_per_token(const Scenario& scenario) {
   const auto weights = static_cast<double>(multiplied_parameters(*scenario.model));
-  const double attention = mixing_macs_per_token(*scenario.model, scenario.seq_len);
+  const double attention = mixing_macs_per_token(*scenario.model, attended_length(scenario));
   const double forward = weights + attention;
   const double backward = weights + trained_parameters(scenario) + 2 * attention;
   const TrainingLoop loop = training_loop(scenario);

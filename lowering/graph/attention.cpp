@@ -62,6 +62,7 @@ Projected project_heads(Tracer& t, const Tensor& x, const Attention& attention, 
   const Tensor input = column_input(t, x);
   const bool together = attention.qkv || fused_with(t.code, attention.query, attention.key);
   Projected heads = together ? project_together(t, input, attention) : project_separately(t, input, attention);
+  if (attention.gate) heads.gate = column_linear(t, input, attention.gate, "gate");
   heads.query = rotate(t, std::move(heads.query), attention.qk_dim, attention.rotary_dim, tables);
   if (attention.borrows_keys()) {
     const Shape shape = tables.lent_keys.shape().wide(t.layout.share(attention.kv_heads) * attention.qk_dim);
@@ -137,6 +138,7 @@ Tensor attend_through_latents(Tracer& t, const Tensor& x, const Attention& atten
 Tensor self_attention(Tracer& t, const Tensor& x, const Attention& attention, const SharedTables& tables) {
   const ModuleCall call(t, attention.module);
   Projected heads = attention.latent ? Projected() : project_heads(t, x, attention, tables);  // live until the end
+  if (attention.indexer && !attention.latent) select_keys(t, x, x, attention);
   Tensor output = attention.latent ? attend_through_latents(t, x, attention, tables, heads)
                                    : attend(t, heads, attention, tables.mask);
   if (heads.gate) {

@@ -1,6 +1,8 @@
 #include "lowering/graph/attention_core.hpp"
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -8,6 +10,7 @@
 #include "lowering/graph/exchange.hpp"
 #include "lowering/graph/recompute.hpp"
 #include "lowering/graph/views.hpp"
+#include "model/lengths.hpp"
 
 namespace rankcast::graph {
 namespace {
@@ -63,15 +66,20 @@ Tensor fused_attention(Tracer& t, const Qkv& qkv, const kernel::Attend& sizes, c
                        });
 }
 
-/// Given a mask, transformers (integrations/sdpa_attention.py) repeats the key-value heads, and PyTorch's kernel skips
-/// no block.
-Tensor masked_sdpa(Tracer& t, Qkv qkv, kernel::Attend sizes, const Tensor& sinks) {
+Qkv with_all_heads(Tracer& t, Qkv qkv, kernel::Attend& sizes) {
   qkv.key = repeat_heads(t, qkv.key, sizes.qk_dim, sizes.heads / sizes.kv_heads);
   qkv.value = repeat_heads(t, qkv.value, sizes.value_dim, sizes.heads / sizes.kv_heads);
   sizes.kv_heads = qkv.key.width / sizes.qk_dim;
+  return qkv;
+}
+
+/// Given a mask, transformers (integrations/sdpa_attention.py) repeats the key-value heads, and PyTorch's kernel skips
+/// no block.
+Tensor masked_sdpa(Tracer& t, Qkv qkv, kernel::Attend sizes, const Tensor& sinks, bool mask_by_head) {
+  qkv = with_all_heads(t, std::move(qkv), sizes);
   sizes.causal = false;
   sizes.window = 0;
-  const Count planes = sizes.batch * (t.model.alibi ? sizes.heads : 1);
+  const Count planes = sizes.batch * (mask_by_head ? sizes.heads : 1);
   const Tensor bias = t.pointwise("attention mask", {t.types.compute, planes * sizes.length, sizes.length}, {});
   return fused_attention(t, qkv, sizes, sinks, bias);
 }
@@ -160,20 +168,34 @@ bool output_is_head_major(const Tracer& t, const Attention& attention) {
   return joined && attention.qk_dim == attention.value_dim && !skips_masked_keys(t) && !t.code.fused;
 }
 
+/// A kernel for packed samples is priced as one whose window leaves a token as many keys in the mean.
+kernel::Attend within_samples(const Tracer& t, kernel::Attend sizes, Count turns) {
+  if (!t.scenario.packing || t.scenario.lengths.is_null() || !sizes.causal) return sizes;
+  const auto length = static_cast<double>(sizes.length);
+  const double keys = SampleLengths(t.scenario).mean_keys(sizes.window) / static_cast<double>(turns);
+  const auto window = static_cast<Count>(std::ceil(length * (1 - std::sqrt(std::max(0.0, 1 - 2 * keys / length)))));
+  if (window < (sizes.window > 0 ? sizes.window : sizes.length)) sizes.window = window;
+  return sizes;
+}
+
 Tensor attend_locally(Tracer& t, const Qkv& qkv, const kernel::Attend& sizes, const Attention& attention,
                       const Tensor& mask, bool in_ring) {
   const Tensor sinks = t.weight(attention.sinks);
-  if (in_ring) return ring_attention(t, qkv, sizes, sinks);
+  if (in_ring) return ring_attention(t, qkv, within_samples(t, sizes, t.scenario.cp), sinks);
   if (sizes.implementation == AttentionKind::eager || sizes.implementation == AttentionKind::fused_softmax) {
     return attend_through_scores(t, qkv, sizes, attention, mask);
   }
   const bool padded = attention.causal && t.scenario.padded && t.code.masks_windows;
+  const bool packed = attention.causal && t.scenario.packing;
   if (!skips_masked_keys(t) &&
-      (sizes.window > 0 || t.model.alibi || attention.selected > 0 || padded || t.code.always_masks))
-    return masked_sdpa(t, qkv, sizes, sinks);
-  if (padded) return unpadded_attention(t, qkv, sizes, sinks);
-  const Tensor output =
-      fused_attention(t, qkv, attention.chunked && sizes.window > 0 ? in_chunks(sizes) : sizes, sinks);
+      (sizes.window > 0 || t.model.alibi || attention.selected > 0 || padded || packed || t.code.always_masks))
+    return masked_sdpa(t, qkv, sizes, sinks, t.model.alibi || attention.indexer.block > 1);
+  if (padded && !packed) return unpadded_attention(t, qkv, sizes, sinks);
+  kernel::Attend priced = within_samples(t, attention.chunked && sizes.window > 0 ? in_chunks(sizes) : sizes, 1);
+  // Of PyTorch's kernels, only FlashAttention takes fewer key-value heads, and it takes no wider ones than this.
+  constexpr Count kWidestGroupedHead = 256;
+  const Qkv heads = !skips_masked_keys(t) && sizes.qk_dim > kWidestGroupedHead ? with_all_heads(t, qkv, priced) : qkv;
+  const Tensor output = fused_attention(t, heads, priced, sinks);
   return output_is_head_major(t, attention) ? permute(t, output, "attention output") : output;
 }
 

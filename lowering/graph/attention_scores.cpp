@@ -32,7 +32,9 @@ Tensor eager_softmax(Tracer& t, Tensor scores, const Attention& attention, const
   scores = scale(t, scores);
   if (attention.softcap) scores = softcap(t, scores);
   if (mask) scores = add(t, scores, mask, "masked scores");
-  if (attention.sinks != kNone) return softmax_with_sinks(t, scores, t.weight(attention.sinks));
+  if (attention.sinks != kNone)
+    return softmax_with_sinks(t, attention.softmax_in_fp32 ? cast(t, scores, DType::fp32) : scores,
+                              t.weight(attention.sinks));
   Tensor probabilities = attention.softmax_in_fp32 ? cast(t, scores, DType::fp32) : autocast_to_fp32(t, scores);
   probabilities = softmax(t, probabilities, "attention probabilities");
   return cast(t, probabilities, t.types.compute);

@@ -5,6 +5,7 @@
 
 #include "lowering/graph/eager.hpp"
 #include "lowering/graph/exchange.hpp"
+#include "lowering/graph/fused_function.hpp"
 #include "lowering/graph/hyper_connection.hpp"
 #include "lowering/graph/layers.hpp"
 #include "lowering/graph/linear.hpp"
@@ -68,6 +69,21 @@ Tensor embed_per_layer(Tracer& t, const Tensor& tokens, const Tensor& embedded) 
   return scale(t, add(t, projected, own, "per-layer inputs"));
 }
 
+/// modeling_qwen4_exp.py, Qwen4ExpTextPLELayer.forward.
+Tensor embed_ngrams(Tracer& t, const Tensor& streams, const NgramEmbedding& ngrams) {
+  const ModuleCall call(t, ngrams.module);
+  const Count heads = ngrams.key.in / t.model.parameters[ngrams.table.weight].shape.back();
+  const Tensor ids = t.pointwise("n-gram ids", {DType::int64, streams.rows() * heads}, {});
+  const Tensor embedded = look_up(t, ids, ngrams.table, 0).reshaped(ngrams.key.in);
+  const Tensor key = normalize(t, linear(t, embedded, ngrams.key, "key"), ngrams.key_norm);
+  const Tensor value = linear(t, embedded, ngrams.value, "value");
+  const Tensor query = normalize(t, streams, ngrams.query_norm);
+  const Tensor match = reduce_to(t, multiply(t, key, query), streams.shape().wide(t.model.streams));
+  const Tensor gated = apply_fused(t, {function_of_output(t, match, "sigmoid"), value},
+                                   {.name = "gated value", .output = streams.shape()});
+  return add(t, gated, convolve(t, normalize(t, gated, ngrams.convolution_norm), ngrams.convolution, true));
+}
+
 struct LayerTrace {
   Tracer& t;
   const Tensor& x;
@@ -81,6 +97,7 @@ struct LayerTrace {
   Tensor operator()(const Mamba& mamba) const { return mix(t, x, mamba); }
   Tensor operator()(const Mamba2& mamba) const { return mix(t, x, mamba); }
   Tensor operator()(const ShortConvolution& mixer) const { return mix(t, x, mixer); }
+  Tensor operator()(const NgramEmbedding& ngrams) const { return embed_ngrams(t, x, ngrams); }
   Tensor operator()(const Mlp& mlp) const { return feed_forward(t, x, mlp); }
   Tensor operator()(const Moe& moe) const { return mixture_of_experts(t, x, moe); }
 
@@ -129,7 +146,7 @@ Tensor add_sublayer(Tracer& t, const Tensor& stream, const Sublayer& sublayer, d
                     const SharedTables& tables) {
   if (sublayer.streams) {
     const StreamReading read = read_streams(t, stream, sublayer.streams);
-    return write_streams(t, run_sublayer(t, read.input, sublayer, tables), stream, read.weights);
+    return write_streams(t, run_sublayer(t, read.input, sublayer, tables), stream, read.weights, sublayer.streams);
   }
   const Tensor result =
       run_sublayer(t, sublayer.fp32_stream ? cast(t, stream, t.types.compute) : stream, sublayer, tables);

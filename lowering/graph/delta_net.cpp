@@ -71,7 +71,8 @@ Tensor fused_delta_rule(Tracer& t, const DeltaInputs& in, const DeltaSizes& s, b
                      .saved = {keys.wide(s.heads * kChunk * (by_channel ? 2 : 1))},
                      .scratch = {keys, values, states, values},
                      .gradient_scratch = {states, values, keys},
-                     .flops = 2 * macs * static_cast<double>(s.rows * s.heads)};
+                     .flops = 2 * macs * static_cast<double>(s.rows * s.heads),
+                     .pattern = Pattern::delta_rule};
   if (by_channel) rule.scratch.insert(rule.scratch.end(), {keys, keys});  // the query and key with their decays
   const Tensor query = function_of_output(t, in.query, "unit query");
   const Tensor key = function_of_output(t, in.key, "unit key");

@@ -16,6 +16,7 @@ struct FusedFunction {
   std::vector<Shape> scratch;           // made and dropped in the forward pass, and made again in the backward pass
   std::vector<Shape> gradient_scratch;  // made and dropped in the backward pass alone
   double flops = 0;                     // of the forward pass, on tensor cores
+  Pattern pattern = Pattern::pointwise;
 };
 
 /// Absent inputs are passed over.

@@ -6,10 +6,25 @@
 #include "lowering/graph/linear.hpp"
 
 namespace rankcast::graph {
+namespace {
+
+/// modeling_qwen4_exp.py, Qwen4ExpTextGatedResidual.forward.
+StreamReading read_through_gates(Tracer& t, const Tensor& streams, const HyperConnection& connection) {
+  const Tensor normed = normalize(t, streams, connection.norm);
+  Tensor gates = function_of_input(t, scale(t, linear(t, normed, connection.gate_down, "low-rank gate")), "activation");
+  gates = function_of_output(t, linear(t, gates, connection.gate_up, "stream gates"), "stream gates");
+  StreamReading read{reduce_to(t, multiply(t, gates, normed), streams.shape().wide(t.model.hidden))};
+  if (connection.mixer)
+    read.weights = function_of_output(t, linear(t, normed, connection.mixer, "stream weights"), "stream weights");
+  return read;
+}
+
+}  // namespace
 
 /// DeepseekV4HyperConnection.forward and DeepseekV4HyperHead.forward.
 StreamReading read_streams(Tracer& t, const Tensor& streams, const HyperConnection& connection) {
-  const ModuleCall call(t, connection.mixer.module);
+  const ModuleCall call(t, connection.module);
+  if (connection.gate_up) return read_through_gates(t, streams, connection);
   const Shape one = streams.shape().wide(t.model.hidden);
   Tensor weights = normalize(t, t.code.fused ? streams : cast(t, streams, DType::fp32), connection.norm);
   weights = (t.code.fused ? linear : linear_in_fp32)(t, weights, connection.mixer, "stream weights");
@@ -25,12 +40,13 @@ StreamReading read_streams(Tracer& t, const Tensor& streams, const HyperConnecti
   return {cast(t, summed, streams.dtype), weights};
 }
 
-/// DeepseekV4DecoderLayer.forward.
-Tensor write_streams(Tracer& t, const Tensor& result, const Tensor& streams, const Tensor& weights) {
+/// DeepseekV4DecoderLayer.forward, and Qwen4's, which leaves the streams unmixed.
+Tensor write_streams(Tracer& t, const Tensor& result, const Tensor& streams, const Tensor& weights,
+                     const HyperConnection& connection) {
   const FusedFunction product{.name = "residual stream", .output = streams.shape()};
   if (t.code.fused) return apply_fused(t, {result, streams, weights}, product);
   const Tensor spread = apply_fused(t, {result, weights}, product);
-  const Tensor mixed = apply_fused(t, {streams, weights}, product);
+  const Tensor mixed = connection.gate_up ? streams : apply_fused(t, {streams, weights}, product);
   return add(t, spread, mixed, "residual stream");
 }
 

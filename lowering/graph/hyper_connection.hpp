@@ -11,6 +11,7 @@ struct StreamReading {
 };
 
 StreamReading read_streams(Tracer& t, const Tensor& streams, const HyperConnection& connection);
-Tensor write_streams(Tracer& t, const Tensor& result, const Tensor& streams, const Tensor& weights);
+Tensor write_streams(Tracer& t, const Tensor& result, const Tensor& streams, const Tensor& weights,
+                     const HyperConnection& connection);
 
 }  // namespace rankcast::graph

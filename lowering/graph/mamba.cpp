@@ -154,7 +154,8 @@ Tensor fused_chunk_scan(Tracer& t, const Tensor& projected, const Tensor& rates,
        .output = rows.wide(s.channels()),
        .scratch = {rows.wide(s.mixed()), wide.wide(2 * s.heads), states, scores},
        .gradient_scratch = {rows.wide(s.mixed()), states.as(rows.dtype), scores, wide.wide(2 * s.groups * s.state)},
-       .flops = 2 * macs * static_cast<double>(s.rows)});
+       .flops = 2 * macs * static_cast<double>(s.rows),
+       .pattern = Pattern::chunk_scan});
 }
 
 }  // namespace
@@ -176,8 +177,9 @@ Tensor mix(Tracer& t, const Tensor& x, const Mamba& mamba) {
   if (fuses_scans(t)) {
     // mamba_ssm/ops/selective_scan_interface.py, SelectiveScanFn, which also saves its output before the gate.
     const Shape shape = in.values.shape();
-    const Tensor y = apply_fused(t, {in.values, in.step, in.rates, in.b, in.c, skip, halves[1]},
-                                 {.name = "scan output", .output = shape, .saved = {shape}});
+    const Tensor y =
+        apply_fused(t, {in.values, in.step, in.rates, in.b, in.c, skip, halves[1]},
+                    {.name = "scan output", .output = shape, .saved = {shape}, .pattern = Pattern::selective_scan});
     return share.project_out(y, mamba.output);
   }
   Tensor y = scan_by_token(t, in, share, mamba);

@@ -62,7 +62,10 @@ Tensor convolve(Tracer& t, const Tensor& x, const Convolution& convolution, bool
   const Tensor weight = matmul_weight(t, convolution.weight);
   const Tensor bias = matmul_weight(t, convolution.bias);
   FusedFunction function{.name = "convolution", .output = x.shape()};
-  if (fuses_scans(t)) return apply_fused(t, {x, weight, bias}, function);
+  if (fuses_scans(t)) {
+    function.pattern = Pattern::convolution;
+    return apply_fused(t, {x, weight, bias}, function);
+  }
   function.scratch = {x.shape()};  // its input with the channels first
   Tensor y = apply_fused(t, {x, weight, bias}, function);
   y = narrow(t, y, y.shape());

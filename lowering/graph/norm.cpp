@@ -96,9 +96,9 @@ Tensor normalize_then_gate(Tracer& t, const Tensor& x, const Tensor& gate, const
 Tensor gate_then_normalize(Tracer& t, const Tensor& x, const Tensor& gate, const Norm& norm, Count group) {
   const ModuleCall call(t, norm.module);
   if (fuses_scans(t)) return fused_gated_norm(t, x, gate, norm);
+  if (!norm) return multiply(t, x, function_of_input(t, gate, "activation"), "gated scan output");
   Tensor y = cast(t, x, DType::fp32);
   y = multiply(t, y, wide_activation(t, gate), "gated scan output");
-  if (!norm) return y;
   y = unit_rms(t, y.reshaped(std::min(group, x.width))).reshaped(x.width);
   return multiply(t, t.weight(norm.weight), cast(t, y, x.dtype), "norm output");
 }

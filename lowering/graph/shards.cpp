@@ -49,6 +49,7 @@ void cut_layer(Sharder& s, const Attention& attention) {
     s.allow_quantising(latent->query_down);
     s.allow_quantising(latent->kv_down);
   }
+  s.cut_outputs(attention.gate, s.layout.share(attention.gate.out));
   cut_head_norm(s, attention.query_norm, attention.qk_dim);
   cut_head_norm(s, attention.key_norm, attention.qk_dim);
   s.cut(attention.sinks, attention.heads, 1, heads, true);
@@ -104,6 +105,7 @@ void cut_layer(Sharder& s, const PerLayerInput& input) {
   s.allow_quantising(input.projection);
 }
 
+void cut_layer(Sharder& s, const NgramEmbedding& ngrams) { keep_whole(s, {&ngrams.key, &ngrams.value}); }
 void cut_layer(Sharder& s, const Mlp& mlp) { s.cut_mlp(mlp); }
 void cut_layer(Sharder& s, const Moe& moe) { cut_moe(s, moe); }
 
@@ -141,6 +143,9 @@ void Sharder::cut_model() {
     for (const Block& block : tower->blocks) {
       const Mlp& mlp = std::get<Mlp>(block.sublayers.back().layer);
       fuse(mlp.gate, mlp.up);
+    }
+    for (const auto& step : tower->projector) {
+      if (const Mlp* mlp = std::get_if<Mlp>(&step)) fuse(mlp->gate, mlp->up);
     }
   }
 }

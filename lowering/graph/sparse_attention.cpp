@@ -1,5 +1,6 @@
-// DeepSeek's sparse and compressed attention, as transformers' modeling_deepseek_v32.py and modeling_deepseek_v4.py
-// run them. transformers computes every score and masks most; the fused kernels read only the selected keys.
+// Sparse and compressed attention, as transformers' modeling_deepseek_v32.py, modeling_deepseek_v4.py,
+// modeling_qwen4_exp.py and modeling_minimax_m3_vl.py run them. transformers computes every score and masks most; the
+// fused kernels read only the selected keys.
 #include <algorithm>
 #include <utility>
 
@@ -37,17 +38,34 @@ Tensor gather_over_context(Tracer& t, const Tensor& own) {
 
 Tensor index_scores(Tracer& t, const Tensor& query, const Tensor& key, const Tensor& weights, const Indexer& indexer) {
   const Count keys = ceil_div(t.scenario.seq_len, indexer.compressor.rate), rows = query.rows().scale;
-  const Shape summed{DType::fp32, rows, keys};
+  const bool sums_heads = indexer.block == 1;
+  const Shape chosen_from{DType::fp32, sums_heads ? rows : rows * indexer.heads, ceil_div(keys, indexer.block)};
+  const auto reduced = [&](const Kernel& kernel, const Tensor& a, const Tensor& b) {
+    return t.compute(kernel, "index scores", chosen_from, {a, b, weights});
+  };
   if (skips_masked_keys(t)) {
     const double causal_flops =
-        static_cast<double>(rows) * static_cast<double>(keys) * static_cast<double>(query.width);
-    return t.compute(kernel::Opaque{Pattern::pointwise, causal_flops}, "index scores", summed, {query, key, weights});
+        static_cast<double>(rows) * static_cast<double>(keys) * static_cast<double>(indexer.heads * indexer.head_dim);
+    return reduced(kernel::Opaque{Pattern::pointwise, causal_flops}, query, key);
   }
-  const Shape by_head = summed.wide(keys * indexer.heads);
+  const Shape by_head{DType::fp32, rows, keys * indexer.heads};
+  // torch.matmul broadcasts the keys over the tokens, which is a view for one sequence and a copy for several.
+  const auto broadcast = [&] {
+    const bool copies = sums_heads && t.layout.batch > 1;
+    return copies ? t.pointwise("index keys for each token", by_head.wide(keys * indexer.head_dim), {key}) : key;
+  };
   Tensor scores = t.compute(kernel::Matmul{rows * indexer.heads, keys, indexer.head_dim}, "index scores", by_head,
-                            {cast(t, query, DType::fp32), key, {}});
-  scores = t.pointwise("index scores", by_head, {t.pointwise("index scores", by_head, {scores})});
-  return t.opaque(Pattern::reduction, "index scores", summed, {scores, weights});
+                            {cast(t, query, DType::fp32), broadcast(), {}});
+  // Only DeepSeek's scale them before the ReLU.
+  scores = t.pointwise("index scores", by_head, {weights ? t.pointwise("index scores", by_head, {scores}) : scores});
+  return reduced(kernel::Opaque{Pattern::reduction}, scores, {});
+}
+
+Tensor index_keys(Tracer& t, const Tensor& x, const Tensor& query, const Indexer& indexer) {
+  if (indexer.compressor) return compress(t, x, indexer.compressor);
+  const Shape means{query.dtype, ceil_div(query.rows().scale, indexer.compressor.rate), indexer.head_dim};
+  return normalize(t, indexer.key ? linear(t, x, indexer.key, "index key") : reduce_to(t, query, means),
+                   indexer.key_norm);
 }
 
 }  // namespace
@@ -60,12 +78,13 @@ void select_keys(Tracer& t, const Tensor& x, const Tensor& latent_query, const A
   {
     const ScopedValue recording(t.tape.recording, false);
     const ScopedValue collecting(t.tape.skipped_parameters, &parameters);
-    const Tensor query = permute(t, linear(t, latent_query, indexer.query, "index query"), "rotated");
-    const Tensor key = indexer.compressor ? compress(t, x, indexer.compressor)
-                                          : normalize(t, linear(t, x, indexer.key, "index key"), indexer.key_norm);
-    const Tensor scores = index_scores(t, query, key, linear(t, x, indexer.head_weights, "head weights"), indexer);
-    t.opaque(Pattern::sort, "selected keys", {DType::int64, scores.rows(), std::min(scores.width, attention.selected)},
-             {scores});
+    Tensor query = normalize(t, linear(t, latent_query, indexer.query, "index query"), indexer.query_norm);
+    query = permute(t, query, "rotated");
+    const Tensor key = index_keys(t, x, query, indexer);
+    const Tensor weights = indexer.head_weights ? linear(t, x, indexer.head_weights, "head weights") : Tensor();
+    const Tensor scores = index_scores(t, query, key, weights, indexer);
+    const Count chosen = std::min(scores.width, ceil_div(attention.selected, indexer.block));
+    t.opaque(Pattern::sort, "selected keys", {DType::int64, scores.rows(), chosen}, {scores});
   }
   if (parameters.empty()) return;
   t.tape.record(std::span<Tensor>(), parameters, [&t](Step& step) {

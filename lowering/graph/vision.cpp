@@ -58,6 +58,7 @@ struct TowerPass {
       hidden = attention != nullptr ? attend_to_patches(hidden, *attention)
                                     : unsplit_feed_forward(t, hidden, std::get<Mlp>(sublayer.layer));
       hidden = normalize(t, hidden, sublayer.after);
+      if (sublayer.layer_scale != kNone) hidden = multiply(t, hidden, t.weight(sublayer.layer_scale), "scaled");
       stream = add(t, stream, hidden, "residual stream");
     }
     return stream;
@@ -75,6 +76,7 @@ Tensor run_projector(Tracer& t, Tensor x, const Projector& projector) {
     if (const auto* norm = std::get_if<Norm>(&step)) x = normalize(t, in_rows_of(t, x, norm->width), *norm);
     if (const auto* layer = std::get_if<Linear>(&step))
       x = linear(t, in_rows_of(t, x, layer->in), *layer, "image tokens");
+    if (const auto* mlp = std::get_if<Mlp>(&step)) x = unsplit_feed_forward(t, x, *mlp);
     if (std::holds_alternative<Activation>(step)) x = function_of_input(t, x, "activation");
     if (const auto* pooling = std::get_if<Pooling>(&step))
       x = reduce_to(t, x, x.shape().tall(ceil_div(x.rows().scale, pooling->patches)));
@@ -84,7 +86,8 @@ Tensor run_projector(Tracer& t, Tensor x, const Projector& projector) {
 
 Tensor embed_patches(Tracer& t, const Tower& tower, Count patches) {
   const Tensor pixels = t.zeros("pixels", {DType::fp32, patches, tower.patch_embedding.in});
-  Tensor x = linear(t, pixels, tower.patch_embedding, "patch embeddings");
+  Tensor x = linear(t, normalize(t, pixels, tower.pixel_norm), tower.patch_embedding, "patch embeddings");
+  x = normalize(t, x, tower.patch_norm);
   for (const ParameterId table : tower.position_tables) {
     const ModuleCall call(t, t.owner_of(table));
     x = add_rows_of(t, x, t.weight(table), "patch embeddings");
@@ -101,8 +104,8 @@ std::vector<Tensor> encode_images(Tracer& t, const Tower& tower) {
   {
     const ModuleCall call(t, tower.module);
     x = embed_patches(t, tower, pass.images * pass.patches);
-    if (const Count rotary_dim = attention_of(tower.blocks.front().sublayers.front().layer)->rotary_dim;
-        rotary_dim > 0) {
+    const Count rotary_dim = tower.blocks.empty() ? 0 : attention_of(tower.blocks[0].sublayers[0].layer)->rotary_dim;
+    if (rotary_dim > 0) {
       const Shape table{tower.rotates_in_fp32 ? DType::fp32 : x.dtype, x.rows(), rotary_dim};
       pass.tables = {t.zeros("cosines", table), t.zeros("sines", table)};
     }

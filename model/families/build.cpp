@@ -23,7 +23,7 @@ class ArchitectureBuilder {
     TowerBuilder towers(model_, registry_, decoder.wrapper, file);
     std::vector<ModuleId> path{b_.module(kNone, "", family_.classes.root)};
     for (const PathStep& step : family_.path) {
-      if (step.name == "language_model") towers.add_before_decoder(path.back());
+      if (step.name == decoder.language_module) towers.add_before_decoder(path.back());
       path.push_back(b_.module(path.back(), step.name, step.type));
     }
     model_.trunk = path.back();
@@ -85,7 +85,7 @@ class ArchitectureBuilder {
         break;
       case TrunkPart::stream_merger:
         model_.stream_merger = build_hyper_connection(b_, trunk, name, true);
-        model_.streams = model_.stream_merger.mixer.out;
+        model_.streams = config_.size("hc_mult");
         break;
       case TrunkPart::final_norm:
         model_.final_norm = b_.norm(trunk, name, hidden);

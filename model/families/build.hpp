@@ -13,10 +13,11 @@ namespace rankcast {
 
 /// The language model that a config describes.
 struct Decoder {
-  Family family;               // with the path that a multimodal model gives it
-  Value config;                // its own part of the file
-  std::size_t head_depth = 0;  // the steps of the path that the head is below
-  std::string wrapper;         // the model_type of a multimodal model, or empty
+  Family family;                     // with the path that a multimodal model gives it
+  Value config;                      // its own part of the file
+  std::size_t head_depth = 0;        // the steps of the path that the head is below
+  std::string wrapper;               // the model_type of a multimodal model, or empty
+  std::string_view language_module;  // in that model
 };
 
 /// `file` is for messages, and may be empty.

@@ -40,6 +40,28 @@ Indexer token_indexer(const PartBuilder& b, ModuleId parent, std::string_view na
   return indexer;
 }
 
+/// modeling_qwen4_exp.py, Qwen4ExpTextQSAIndexer.
+Indexer indexer_of_means(const PartBuilder& b, ModuleId parent, std::string_view name) {
+  Indexer indexer = sized_indexer(b, parent, name);
+  indexer.compressor.rate = b.config.size("indexer_compress_ratio");
+  const Count heads = indexer.heads + b.config.size("indexer_kv_heads", kMaxHeads);
+  indexer.query = b.linear(indexer.module, "index_qk_proj", b.hidden, heads * indexer.head_dim);
+  indexer.query_norm = b.norm(indexer.module, "q_layernorm", indexer.head_dim);
+  indexer.key_norm = b.norm(indexer.module, "k_layernorm", indexer.head_dim);
+  return indexer;
+}
+
+/// modeling_minimax_m3_vl.py, MiniMaxM3VLIndexer.
+Indexer indexer_of_blocks(const PartBuilder& b, ModuleId parent, std::string_view name) {
+  Indexer indexer = sized_indexer(b, parent, name);
+  indexer.block = b.config.size("index_block_size");
+  indexer.query = b.linear(indexer.module, "q_proj", b.hidden, indexer.heads * indexer.head_dim);
+  indexer.key = b.linear(indexer.module, "k_proj", b.hidden, indexer.head_dim);
+  indexer.query_norm = b.norm(indexer.module, "q_norm", indexer.head_dim);
+  indexer.key_norm = b.norm(indexer.module, "k_norm", indexer.head_dim);
+  return indexer;
+}
+
 /// Cohere norms each head by itself, and gives each its own scales.
 Norm norm_with_scales_by_head(const PartBuilder& b, ModuleId parent, std::string_view name, Count heads, Count width) {
   Norm norm{.module = b.module(parent, name, b.family.classes.layer_norm), .kind = b.family.norm, .width = width};
@@ -77,6 +99,11 @@ void add_part(const PartBuilder& b, Attention& attention, AttentionPart part, st
       attention.output =
           b.linear(parent, name, attention.heads * attention.value_dim, b.hidden, b.family.biases.output);
       break;
+    case output_gate:
+    case head_gate:
+      attention.gate =
+          b.linear(parent, name, b.hidden, attention.heads * (part == head_gate ? 1 : attention.value_dim));
+      break;
     case head_norm_q:
     case full_norm_q:
       attention.query_norm = b.norm(parent, name, part == full_norm_q ? queries : attention.qk_dim);
@@ -100,6 +127,13 @@ void add_part(const PartBuilder& b, Attention& attention, AttentionPart part, st
       break;
     case indexer:
       attention.indexer = token_indexer(b, parent, name);
+      break;
+    case pooled_indexer:
+      attention.indexer = indexer_of_means(b, parent, name);
+      break;
+    case block_indexer:
+      attention.indexer = indexer_of_blocks(b, parent, name);
+      attention.selected = attention.indexer.block * b.config.size("index_topk_blocks");
       break;
   }
 }

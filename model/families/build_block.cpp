@@ -28,6 +28,7 @@ class BlockBuilder {
     add_pair(block, mlp_, experts_, block.sublayers.empty() ? mixing_ : feeding_);
     if (block.sublayers.empty()) refuse_layer_type(b_.config, type_);
     if (b_.config.holds(b_.family.parallel)) block.sublayers.back().beside = true;
+    if (ngrams_) block.sublayers.insert(block.sublayers.begin(), Sublayer{.layer = *ngrams_});
     if (per_layer_.gate) block.sublayers.push_back({.layer = per_layer_, .after = after_per_layer_});
     return block;
   }
@@ -38,6 +39,7 @@ class BlockBuilder {
     Norm before, after;
     Norm after_first, before_second, after_second;  // where two stand side by side
     HyperConnection streams;
+    ParameterId scale = kNone;
   };
 
   void add(BlockPart part, std::string_view name) {
@@ -79,8 +81,15 @@ class BlockBuilder {
       case mlp_streams:
         (part == mlp_streams ? feeding_ : mixing_).streams = build_hyper_connection(b_, module_, name, false);
         return;
+      case attention_scale:
+      case mlp_scale:
+        (part == mlp_scale ? feeding_ : mixing_).scale =
+            b_.parameter(module_, name, {b_.hidden}, ParameterRole::norm_scale);
+        return;
       case per_layer_input:
         return add_per_layer_input();
+      case ngram_embedding:
+        return add_ngram_embedding(name);
     }
   }
 
@@ -100,6 +109,14 @@ class BlockBuilder {
     after_per_layer_ = b_.norm(module_, "post_per_layer_input_norm", b_.hidden);
   }
 
+  void add_ngram_embedding(std::string_view name) {
+    const Value& layers = b_.config.at("ple_layer_ids");  // counted from 1
+    if (!lists_layer(layers, layer_ + 1)) return;
+    Count earlier = 0;
+    for (Count layer = 1; layer <= layer_; ++layer) earlier += lists_layer(layers, layer) ? 1 : 0;
+    ngrams_ = build_ngram_embedding(b_, module_, name, earlier);
+  }
+
   /// Either may be absent.
   void add_pair(Block& block, std::optional<Layer>& first, std::optional<Layer>& second, const Wrapping& around) const {
     if (first && second) {
@@ -110,7 +127,8 @@ class BlockBuilder {
                         .before = around.before,
                         .after = around.after,
                         .streams = around.streams,
-                        .fp32_stream = b_.config.holds("residual_in_fp32")};
+                        .fp32_stream = b_.config.holds("residual_in_fp32"),
+                        .layer_scale = around.scale};
       if (!b_.config.holds(b_.family.norms_first)) std::swap(sublayer.before, sublayer.after_residual);
       block.sublayers.push_back(std::move(sublayer));
     }
@@ -123,18 +141,33 @@ class BlockBuilder {
   std::string type_;
   std::optional<Layer> mixer_, attention_, mlp_, experts_;
   Wrapping mixing_, feeding_;
+  std::optional<NgramEmbedding> ngrams_;
   PerLayerInput per_layer_;
   Norm after_per_layer_;
 };
+
+/// modeling_qwen4_exp.py, Qwen4ExpTextGatedResidual.
+HyperConnection gated_residual(const PartBuilder& b, ModuleId parent, std::string_view name, bool merges) {
+  const Count streams = b.config.size("hc_mult", kMaxStreams), all = streams * b.hidden;
+  const Count rank = b.config.size("hc_lowrank");
+  HyperConnection connection{.module = b.module(parent, name, "*GatedResidual")};
+  connection.norm = b.norm(connection.module, "hc_norm", all);
+  connection.gate_down = b.linear(connection.module, "input_mix_weight_down", all, rank);
+  connection.gate_up = b.linear(connection.module, "input_mix_weight_up", rank, all);
+  if (!merges) connection.mixer = b.linear(connection.module, "block_inject_weight", all, streams);
+  return connection;
+}
 
 }  // namespace
 
 /// modeling_deepseek_v4.py, DeepseekV4HyperConnection and DeepseekV4HyperHead.
 HyperConnection build_hyper_connection(const PartBuilder& b, ModuleId parent, std::string_view name, bool merges) {
+  if (b.config.knows("hc_lowrank")) return gated_residual(b, parent, name, merges);
   const Count streams = b.config.size("hc_mult", kMaxStreams), weights = merges ? streams : (2 + streams) * streams;
   const ModuleId module = b.module(parent, name, merges ? "*HyperHead" : "*HyperConnection");
   const std::string prefix = merges ? "hc_" : "";
-  HyperConnection connection{.mixer = {.module = module, .in = streams * b.hidden, .out = weights},
+  HyperConnection connection{.module = module,
+                             .mixer = {.module = module, .in = streams * b.hidden, .out = weights},
                              .sinkhorn_steps = merges ? 0 : b.config.size("hc_sinkhorn_iters", kMaxLayers)};
   connection.mixer.weight = b.parameter(module, prefix + "fn", {weights, streams * b.hidden}, ParameterRole::matrix);
   connection.base = b.parameter(module, prefix + "base", {weights}, ParameterRole::bias);

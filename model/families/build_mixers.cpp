@@ -29,14 +29,19 @@ void require_whole_groups(const ModelConfig& config, std::string_view key, Count
     config.refuse(key, fmt::format("does not divide the {} heads", heads), "Give a divisor of that number");
 }
 
-/// modeling_qwen3_5.py and modeling_qwen3_next.py, GatedDeltaNet. The second packs four projections into two.
-DeltaNet gated_delta_net(const PartBuilder& b, ModuleId module, bool packed) {
+DeltaNet sized_delta_net(const PartBuilder& b, ModuleId module) {
   DeltaNet net{.module = module,
                .key_heads = b.config.size("linear_num_key_heads", kMaxHeads),
                .value_heads = b.config.size("linear_num_value_heads", kMaxHeads),
                .key_dim = b.config.size("linear_key_head_dim", kMaxStateSide),
                .value_dim = b.config.size("linear_value_head_dim", kMaxStateSide)};
   require_whole_groups(b.config, "linear_num_key_heads", net.key_heads, net.value_heads);
+  return net;
+}
+
+/// modeling_qwen3_5.py and modeling_qwen3_next.py, GatedDeltaNet. The second packs four projections into two.
+DeltaNet gated_delta_net(const PartBuilder& b, ModuleId module, bool packed) {
+  DeltaNet net = sized_delta_net(b, module);
   const Count values = net.value_heads * net.value_dim, mixed = 2 * net.key_heads * net.key_dim + values;
   const auto project = [&](std::string_view name, Count out) {
     net.projections.push_back(b.linear(module, name, b.hidden, out));
@@ -55,6 +60,22 @@ DeltaNet gated_delta_net(const PartBuilder& b, ModuleId module, bool packed) {
   project("in_proj_z", values);
   project("in_proj_b", net.value_heads);
   project("in_proj_a", net.value_heads);
+  return net;
+}
+
+/// modeling_olmo_hybrid.py, OlmoHybridGatedDeltaNet.
+DeltaNet split_delta_net(const PartBuilder& b, ModuleId module) {
+  DeltaNet net = sized_delta_net(b, module);
+  const Count keys = net.key_heads * net.key_dim, values = net.value_heads * net.value_dim;
+  const auto projection = [&](std::string_view name, Count out) { return b.linear(module, name, b.hidden, out); };
+  net.decay_rate = b.parameter(module, "A_log", {net.value_heads}, ParameterRole::matrix);
+  net.decay_bias = b.parameter(module, "dt_bias", {net.value_heads}, ParameterRole::bias);
+  net.projections = {projection("q_proj", keys), projection("k_proj", keys), projection("v_proj", values)};
+  const Linear decay = projection("a_proj", net.value_heads), strength = projection("b_proj", net.value_heads);
+  net.projections.insert(net.projections.end(), {projection("g_proj", values), strength, decay});
+  net.output = b.linear(module, "o_proj", values, b.hidden);
+  net.convolution = convolution(b, module, "conv1d", 2 * keys + values, "linear_conv_kernel_dim", kNo);
+  net.norm = gated_norm(b, module, "o_norm", net.value_dim);
   return net;
 }
 
@@ -148,7 +169,48 @@ ShortConvolution short_convolution(const PartBuilder& b, ModuleId module) {
   return mixer;
 }
 
+Count next_prime(Count after) {
+  const auto is_prime = [](Count number) {
+    for (Count divisor = 2; divisor * divisor <= number; ++divisor) {
+      if (number % divisor == 0) return false;
+    }
+    return number > 1;
+  };
+  Count number = after + 1;
+  while (!is_prime(number)) ++number;
+  return number;
+}
+
 }  // namespace
+
+/// modeling_qwen4_exp.py, Qwen4ExpTextPLELayer. Each head of each such layer has its own prime number of rows.
+NgramEmbedding build_ngram_embedding(const PartBuilder& b, ModuleId block, std::string_view name, Count earlier) {
+  constexpr Count kLongestNgram = 8, kMostHeads = 32, kMostTables = 8, kMostRows = Count{1} << 28;
+  const ModelConfig& config = b.config;
+  if (earlier >= kMostTables)
+    config.refuse("ple_layer_ids", fmt::format("is past the limit of {} layers", kMostTables), "Give fewer");
+  const Count heads = (config.size("ngram_size", kLongestNgram) - 1) * config.size("heads_per_ngram", kMostHeads);
+  const Count width = config.size_or("ple_embed_dim", b.hidden), streams = config.size("hc_mult") * b.hidden;
+  if (heads == 0 || width % heads != 0)
+    config.refuse("ngram_size", fmt::format("makes {} heads, which do not share {} values", heads, width), "Check it");
+  Count rows = 0, prime = config.size("ngram_vocab_size_base", kMostRows) - 1;
+  for (Count head = 0; head < (earlier + 1) * heads; ++head) {
+    prime = next_prime(prime);
+    if (head >= earlier * heads) rows += prime;
+  }
+  rows = round_up(rows, config.size("make_ngram_vocab_size_divisible_by"));
+
+  NgramEmbedding ngrams{.module = b.module(block, name, "*PLELayer")};
+  const ModuleId table = b.module(ngrams.module, "ple_embedding.ngram_embedding", "Embedding");
+  ngrams.table = {table, b.parameter(table, "weight", {rows, width / heads}, ParameterRole::embedding), rows};
+  ngrams.key = b.linear(ngrams.module, "key_proj", width, streams);
+  ngrams.value = b.linear(ngrams.module, "value_proj", width, b.hidden);
+  ngrams.key_norm = b.norm(ngrams.module, "norm_key", streams);
+  ngrams.query_norm = b.norm(ngrams.module, "norm_query", streams);
+  ngrams.convolution_norm = b.norm(ngrams.module, "norm_conv", streams);
+  ngrams.convolution = convolution(b, ngrams.module, "conv1d", streams, "ple_conv_kernel_size", kNo);
+  return ngrams;
+}
 
 Layer build_mixer(const PartBuilder& b, ModuleId block, std::string_view name) {
   const ModuleId module = b.module(block, name, b.family.classes.mixer);
@@ -156,6 +218,8 @@ Layer build_mixer(const PartBuilder& b, ModuleId block, std::string_view name) {
     case MixerKind::delta_net:
     case MixerKind::packed_delta_net:
       return gated_delta_net(b, module, kind == MixerKind::packed_delta_net);
+    case MixerKind::split_delta_net:
+      return split_delta_net(b, module);
     case MixerKind::kimi_delta:
       return kimi_delta_attention(b, module);
     case MixerKind::mamba:

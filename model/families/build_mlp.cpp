@@ -50,6 +50,11 @@ void add_moe_part(const PartBuilder& b, Moe& moe, MoePart part, std::string_view
     case MoePart::score_bias:
       b.registry.freeze(b.parameter(moe.router.module, name, {1, moe.experts}, ParameterRole::bias));
       break;
+    case MoePart::router_bias:
+    case MoePart::block_bias:
+      b.registry.freeze(b.parameter(part == MoePart::block_bias ? moe.module : moe.router.module, name, {moe.experts},
+                                    ParameterRole::bias));
+      break;
     case MoePart::experts:
     case MoePart::ungated_experts:
       moe.stacked = stacked_experts(b, moe, name, part == MoePart::experts);
@@ -118,7 +123,8 @@ Moe build_moe(const PartBuilder& b, ModuleId block, std::string_view name) {
           .token_width = config.size_or("moe_latent_size", b.hidden),
           .router_kind = layout.router,
           .normalize_top_k = config.holds(layout.normalize),
-          .fp32_weights = layout.fp32_weights};
+          .fp32_weights = layout.fp32_weights,
+          .fp32_router = layout.fp32_router};
   moe.top_k = config.size("num_experts_per_tok", moe.experts);
   if (config.at("topk_method") != "greedy") {
     moe.groups = std::min(moe.experts, config.size_or("n_group", 1));

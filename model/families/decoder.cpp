@@ -18,6 +18,8 @@ struct Multimodal {
   std::string_view text_type;  // where text_config names none
   std::string_view root_class;
   std::string_view inner_class;  // empty: the whole causal model is one module
+  std::string_view language_module = "language_model";
+  bool ties_itself = false;  // by default, and without asking its language model
 };
 
 constexpr auto kMultimodals = std::to_array<Multimodal>({
@@ -26,8 +28,8 @@ constexpr auto kMultimodals = std::to_array<Multimodal>({
     {"llava", "llama", "LlavaForConditionalGeneration", "LlavaModel"},
     {"llava_next", "llama", "LlavaNextForConditionalGeneration", "LlavaNextModel"},
     {"llava_onevision", "qwen2", "LlavaOnevisionForConditionalGeneration", "LlavaOnevisionModel"},
-    {"internvl", "qwen2", "InternVLForConditionalGeneration", "InternVLModel"},
-    {"mistral3", "mistral", "Mistral3ForConditionalGeneration", "Mistral3Model"},
+    {"internvl", "qwen2", "InternVLForConditionalGeneration", "InternVLModel", "language_model", true},
+    {"mistral3", "mistral", "Mistral3ForConditionalGeneration", "Mistral3Model", "language_model", true},
     {"paligemma", "gemma", "PaliGemmaForConditionalGeneration", "PaliGemmaModel"},
     {"qwen2_vl", "qwen2_vl_text", "Qwen2VLForConditionalGeneration", "Qwen2VLModel"},
     {"qwen2_5_vl", "qwen2_5_vl_text", "Qwen2_5_VLForConditionalGeneration", "Qwen2_5_VLModel"},
@@ -36,7 +38,19 @@ constexpr auto kMultimodals = std::to_array<Multimodal>({
     {"qwen3_5", "qwen3_5_text", "Qwen3_5ForConditionalGeneration", "Qwen3_5Model"},
     {"qwen3_5_moe", "qwen3_5_moe_text", "Qwen3_5MoeForConditionalGeneration", "Qwen3_5MoeModel"},
     {"gemma4", "gemma4_text", "Gemma4ForConditionalGeneration", "Gemma4Model"},
-    {"kimi_k25", "deepseek_v3", "Kimi_K25ForConditionalGeneration", "Kimi_K25Model"},
+    {"kimi_k25", "deepseek_v3", "Kimi_K25ForConditionalGeneration", "Kimi_K25Model", "language_model", true},
+    {"gemma4_unified", "gemma4_unified_text", "Gemma4UnifiedForConditionalGeneration", "Gemma4UnifiedModel"},
+    {"qwen4", "qwen4_text", "Qwen4ForConditionalGeneration", "Qwen4Model"},
+    {"qwen4_moe", "qwen4_moe_text", "Qwen4MoeForConditionalGeneration", "Qwen4MoeModel"},
+    {"qwen4_exp", "qwen4_exp_text", "Qwen4ExpForConditionalGeneration", "Qwen4ExpModel"},
+    {"minimax_m3_vl", "minimax_m3_vl_text", "MiniMaxM3SparseForConditionalGeneration", "MiniMaxM3VLModel"},
+    {"glm4v", "glm4v_text", "Glm4vForConditionalGeneration", "Glm4vModel"},
+    {"glm46v", "glm4v_text", "Glm46VForConditionalGeneration", "Glm46VModel"},
+    {"glm4v_moe", "glm4v_moe_text", "Glm4vMoeForConditionalGeneration", "Glm4vMoeModel"},
+    {"idefics3", "llama", "Idefics3ForConditionalGeneration", "Idefics3Model", "text_model"},
+    {"smolvlm", "llama", "SmolVLMForConditionalGeneration", "SmolVLMModel", "text_model"},
+    {"lfm2_vl", "lfm2", "Lfm2VlForConditionalGeneration", "Lfm2VlModel", "language_model", true},
+    {"aya_vision", "cohere2", "AyaVisionForConditionalGeneration", "AyaVisionModel", "language_model", true},
 });
 
 std::string model_type_of(const Value& config) {
@@ -89,19 +103,21 @@ Decoder decoder_inside(const Multimodal& wrapper, const Value& config, const std
   if (const std::string type = model_type_of(text); type.empty() || type == wrapper.type)
     text["model_type"] = wrapper.text_type;
   const Value& tied = config.at("tie_word_embeddings");
-  // Mistral 3 ties by default, and does not ask its language model.
-  if (wrapper.type == "mistral3") text["tie_word_embeddings"] = tied.is_null() ? Value(true) : tied;
+  if (wrapper.ties_itself) text["tie_word_embeddings"] = tied.is_null() ? Value(true) : tied;
   if (!tied.is_null() && (tied == true || text.at("tie_word_embeddings").is_null())) text["tie_word_embeddings"] = tied;
   const Family* family = family_of(text);
   if (family == nullptr) refuse_family(text, file);
 
-  Decoder decoder{.family = *family, .config = std::move(text), .wrapper = std::string(wrapper.type)};
+  Decoder decoder{.family = *family,
+                  .config = std::move(text),
+                  .wrapper = std::string(wrapper.type),
+                  .language_module = wrapper.language_module};
   std::vector<PathStep>& path = decoder.family.path;
   if (wrapper.inner_class.empty()) {
     path.insert(path.begin(), {"language_model", family->classes.root});
     decoder.head_depth = 1;
   } else {
-    path.front().name = "language_model";
+    path.front().name = wrapper.language_module;
     path.insert(path.begin(), {"model", wrapper.inner_class});
   }
   decoder.family.classes.root = wrapper.root_class;

@@ -181,7 +181,7 @@ void add_other_mixtures(std::vector<Family>& all) {
       .attention = {{sinks, "sinks"}, {query, "q_proj"}, {key, "k_proj"}, {value, "v_proj"}, {output, "o_proj"}},
       .experts = {.parts = {{router, "router"}, {experts, "experts"}}, .router = RouterKind::top_k_softmax, .transposed = true},
       .biases = {.qkv = "attention_bias", .output = "attention_bias", .experts = kYes}, .norm = NormKind::rms_fp32, .has_sdpa = false,
-      .adjust = [](Family&, ModelConfig& config) { config.set("hidden_act", "clamped_silu"); }});
+      .softmax_in_fp32 = false, .adjust = [](Family&, ModelConfig& config) { config.set("hidden_act", "clamped_silu"); }});
   all.push_back({.type = "llama4_text", .prefix = "Llama4Text",
       .defaults = R"(vocab_size: 202048, hidden_size: 5120, moe_intermediate_size: 8192, intermediate_size_mlp: 16384,
                      num_hidden_layers: 48, num_attention_heads: 40, num_key_value_heads: 8, head_dim: 128,
@@ -316,7 +316,7 @@ void add_layer_normed_llama_likes(std::vector<Family>& all) {
 std::vector<Family> all_families() {
   std::vector<Family> all;
   for (const auto add : {add_llama_likes, add_gemmas, add_qwens, add_deepseek_likes, add_other_mixtures, add_gpt_likes,
-                         add_layer_normed_llama_likes, add_recent_families, add_hybrids}) {
+                         add_layer_normed_llama_likes, add_recent_families, add_related_families, add_hybrids}) {
     add(all);
   }
   return all;

@@ -22,13 +22,14 @@ enum class BlockPart : std::uint8_t {
   sole_mlp,          // the same, in the layers that have no attention or mixer
   dense_mlp, added_experts,  // side by side
   before_attention, after_attention, before_mlp, after_mlp, after_dense_mlp, before_experts, after_experts,
-  attention_streams, mlp_streams, per_layer_input };
+  attention_streams, mlp_streams, attention_scale, mlp_scale, per_layer_input, ngram_embedding };
 enum class AttentionPart : std::uint8_t {
-  sinks, query, gated_query, key, value, qkv, latent, output, indexer,
+  sinks, query, gated_query, key, value, qkv, latent, output, output_gate, head_gate,
+  indexer, pooled_indexer, block_indexer,
   head_norm_q, head_norm_k, full_norm_q, full_norm_k, each_head_norm_q, each_head_norm_k, plain_norm_qk, plain_norm_v };
 enum class MlpPart : std::uint8_t { gate, up, gate_up, down, activation };
-enum class MoePart : std::uint8_t { router, normed_router, score_bias, experts, ungated_experts, shared, shared_gate, latent_down, latent_up };
-enum class MixerKind : std::uint8_t { delta_net, packed_delta_net, kimi_delta, mamba, normed_mamba, plain_normed_mamba, mamba2, short_convolution };
+enum class MoePart : std::uint8_t { router, normed_router, score_bias, router_bias, block_bias, experts, ungated_experts, shared, shared_gate, latent_down, latent_up };
+enum class MixerKind : std::uint8_t { delta_net, packed_delta_net, split_delta_net, kimi_delta, mamba, normed_mamba, plain_normed_mamba, mamba2, short_convolution };
 // clang-format on
 
 /// kYes, kNo, or the key of config.json that decides.
@@ -77,6 +78,7 @@ struct ExpertLayout {
   Condition normalize = "norm_topk_prob";
   bool transposed = false;
   bool fp32_weights = false;
+  bool fp32_router = false;
 };
 
 /// A module on the way from the root to the trunk.

@@ -31,6 +31,7 @@ PartList<BlockPart> sandwich_block();
 
 void add_hybrids(std::vector<Family>& all);
 void add_recent_families(std::vector<Family>& all);
+void add_related_families(std::vector<Family>& all);
 /// Null for a tower that is not modelled.
 const Family* find_tower_family(std::string_view type);
 

@@ -62,6 +62,22 @@ void adjust_lfm2(Family&, ModelConfig& config) {
   config.set("intermediate_size", width);
 }
 
+void adjust_olmo_hybrid(Family&, ModelConfig& config) {
+  for (const char* heads : {"linear_num_key_heads", "linear_num_value_heads"})
+    config.set(heads, config.size_or(heads, config.size("num_attention_heads")));
+  const Count usual = 3 * config.size("hidden_size") / (4 * config.size("linear_num_key_heads"));
+  config.set("linear_key_head_dim", config.size_or("linear_key_head_dim", usual));
+  config.set("linear_value_head_dim", config.size_or("linear_value_head_dim", 2 * config.size("linear_key_head_dim")));
+}
+
+/// Its attention layers norm their results, and the others their inputs.
+void adjust_olmo_hybrid_layer(ModelConfig& config, Count layer) {
+  attend_if(config, layer % 4 == 3 || (layer < 3 && layer + 1 == config.size("num_hidden_layers")));
+  const bool attends = layer_type(config, layer) == "full_attention";
+  config.set("attends", attends);
+  config.set("scans", !attends);
+}
+
 // clang-format off
 void add_delta_nets(std::vector<Family>& all) {
   Family qwen{.type = "qwen3_5_text", .prefix = "Qwen3_5",
@@ -69,6 +85,7 @@ void add_delta_nets(std::vector<Family>& all) {
       .shared_defaults = R"(head_dim: 256, attention_bias: false, partial_rotary_factor: 0.25, layer_types: null,
                             full_attention_interval: 4, linear_conv_kernel_dim: 4, linear_key_head_dim: 128,
                             linear_value_head_dim: 128, linear_num_key_heads: 16, linear_num_value_heads: 32)",
+      .idle_keys = " attn_output_gate mlp_only_layers ",
       .classes = {.mixer = "*GatedDeltaNet"}, .path = {{"model", "*TextModel"}},
       .block = {{mixer, "linear_attn"}, {attention, "self_attn"}, {mlp, "mlp"}, {before_attention, "input_layernorm"}, {before_mlp, "post_attention_layernorm"}},
       .attention = normed_attention(head_norm_q, head_norm_k), .mixer = MixerKind::delta_net, .biases = kAttentionBias,
@@ -106,6 +123,45 @@ void add_delta_nets(std::vector<Family>& all) {
   kimi.mixer = MixerKind::kimi_delta;
   kimi.adjust_layer = adjust_kimi_layer;
   all.push_back(kimi);
+}
+
+void add_later_delta_nets(std::vector<Family>& all) {
+  Family qwen = entry_of(all, "qwen3_5_text");
+  qwen.shared_defaults = R"(vocab_size: 248320, hidden_size: 2048, num_hidden_layers: 40, num_attention_heads: 16, num_key_value_heads: 2,
+                            head_dim: 256, attention_bias: false, partial_rotary_factor: 0.25, layer_types: null, full_attention_interval: 4,
+                            linear_conv_kernel_dim: 4, linear_key_head_dim: 128, linear_value_head_dim: 128, linear_num_key_heads: 16,
+                            linear_num_value_heads: 32, output_gate_type: null, hc_mult: 4, hc_lowrank: 320, index_n_heads: 4,
+                            indexer_kv_heads: 1, index_head_dim: 256, index_topk: 2048, indexer_compress_ratio: 4)";
+  qwen.spellings = {{"hc_mult", "hc_count"}, {"index_n_heads", "indexer_n_heads"}, {"index_head_dim", "indexer_head_dim"}, {"index_topk", "indexer_budget"}};
+  qwen.idle_keys = " seed split_ngram_parts ";
+  qwen.path = Family().path;
+  qwen.trunk = {{tokens, "embed_tokens"}, {blocks, "layers"}, {rotary, "rotary_emb"}, {stream_merger, "hyper_connection_mixer"}};
+  qwen.block = {{mixer, "linear_attn"}, {attention, "self_attn"}, {mlp, "mlp"}, {ngram_embedding, "ple"},
+                {attention_streams, "attn_hyper_connection"}, {mlp_streams, "mlp_hyper_connection"}};
+  qwen.attention.push_back({pooled_indexer, "indexer"});
+  qwen.has_flash = false;
+  qwen.classes.root = "Qwen4ForCausalLM";
+  all.push_back(variant_of(qwen, "qwen4_text", "Qwen4Text", "intermediate_size: 12288, index_n_heads: 16"));
+  qwen.experts = entry_of(all, "qwen2_moe").experts;
+  qwen.classes.root = "Qwen4MoeForCausalLM";
+  all.push_back(variant_of(qwen, "qwen4_moe_text", "Qwen4MoeText",
+      R"(num_experts: 512, num_experts_per_tok: 10, moe_intermediate_size: 512, shared_expert_intermediate_size: 512, norm_topk_prob: true,
+         ple_layer_ids: null, ple_embed_dim: null, ple_conv_kernel_size: 4, ngram_size: 3, heads_per_ngram: 8,
+         ngram_vocab_size_base: 20000000, make_ngram_vocab_size_divisible_by: 128)"));
+  qwen.classes.root = "Qwen4ExpForCausalLM";
+  all.push_back(variant_of(qwen, "qwen4_exp_text", "Qwen4ExpText", all.back().defaults));
+
+  Family olmo = variant_of(entry_of(all, "olmo2"), "olmo_hybrid", "OlmoHybrid",
+      R"(vocab_size: 100352, hidden_size: 3840, num_attention_heads: 30, attention_bias: false, layer_types: null, linear_conv_kernel_dim: 4,
+         linear_num_key_heads: null, linear_num_value_heads: null, linear_key_head_dim: null, linear_value_head_dim: null)");
+  olmo.idle_keys = " linear_a_log_min linear_a_log_max linear_dt_min linear_dt_max linear_allow_neg_eigval ";
+  olmo.classes.mixer = "*GatedDeltaNet";
+  olmo.block = {{attention, "self_attn"}, {mlp, "mlp"}, {before_attention, "input_layernorm", "scans"}, {before_mlp, "post_attention_layernorm", "scans"},
+                {mixer, "linear_attn"}, {after_attention, "post_attention_layernorm", "attends"}, {after_mlp, "post_feedforward_layernorm", "attends"}};
+  olmo.mixer = MixerKind::split_delta_net;
+  olmo.adjust = adjust_olmo_hybrid;
+  olmo.adjust_layer = adjust_olmo_hybrid_layer;
+  all.push_back(olmo);
 }
 
 void add_first_mambas(std::vector<Family>& all) {
@@ -185,6 +241,8 @@ void add_second_mambas(std::vector<Family>& all) {
                     {"mamba_n_groups", "n_groups"}, {"mamba_d_conv", "mamba_d_conv"}, {"mamba_d_conv", "conv_kernel"},
                     {"mamba_chunk_size", "chunk_size"}, {"mamba_conv_bias", "use_conv_bias"}, {"mamba_proj_bias", "use_bias"},
                     {"shared_expert_intermediate_size", "moe_shared_expert_intermediate_size"}},
+      .idle_keys = " expand attention_head_dim attention_bias mamba_hidden_act n_shared_experts partial_rotary_factor residual_in_fp32"
+                   " time_step_rank moe_shared_expert_overlap ",
       .classes = {.block = "*Block", .mixer = "*Mamba2Mixer", .moe = "*MoE", .router = "*TopkRouter"},
       .trunk = {{tokens, "embeddings"}, {blocks, "layers"}, {final_norm, "norm_f"}},
       .block = {{before_attention, "norm"}, {mixer, "mixer"}, {attention, "mixer"}, {sole_mlp, "mixer"}},
@@ -222,7 +280,9 @@ void add_short_convolutions(std::vector<Family>& all) {
 }  // namespace
 
 void add_hybrids(std::vector<Family>& all) {
-  for (const auto add : {add_delta_nets, add_first_mambas, add_second_mambas, add_short_convolutions}) add(all);
+  for (const auto add :
+       {add_delta_nets, add_later_delta_nets, add_first_mambas, add_second_mambas, add_short_convolutions})
+    add(all);
 }
 
 }  // namespace rankcast::family_table

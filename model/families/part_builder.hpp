@@ -38,6 +38,8 @@ struct PartBuilder {
 
 Layer build_attention(const PartBuilder& b, ModuleId block, std::string_view name, Count layer);
 Layer build_mixer(const PartBuilder& b, ModuleId block, std::string_view name);
+/// `earlier` layers of the model have one too.
+NgramEmbedding build_ngram_embedding(const PartBuilder& b, ModuleId block, std::string_view name, Count earlier);
 /// Without a name, its layers lie directly in `parent`.
 Mlp build_mlp(const PartBuilder& b, ModuleId parent, std::string_view name, Count width);
 Moe build_moe(const PartBuilder& b, ModuleId block, std::string_view name);

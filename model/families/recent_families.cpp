@@ -73,6 +73,15 @@ void adjust_gemma4_layer(ModelConfig& config, Count layer) {
     config.set("num_key_value_heads", heads);
 }
 
+void adjust_minimax_layer(ModelConfig& config, Count layer) {
+  const Value* type = entry_for_layer(config, "layer_types", layer);
+  const Value* sparse = entry_for_layer(config, "sparse_attention_freq", layer);
+  config.set("indexed", type != nullptr ? *type != "full_attention" : sparse != nullptr && to_flag(*sparse) == true);
+  if (const Value* routes = entry_for_layer(config, "moe_layer_freq", layer);
+      routes != nullptr && to_flag(*routes) == false)
+    config.set("num_experts", 0);
+}
+
 void adjust_hunyuan_layer(ModelConfig& config, Count layer) {
   for (const char* name : {"num_experts", "num_experts_per_tok"}) {
     if (const Value* entry = entry_for_layer(config, name, layer)) config.set(name, *entry);
@@ -144,14 +153,39 @@ void add_gemma4(std::vector<Family>& all) {
   gemma.adjust = adjust_gemma4;
   gemma.adjust_layer = adjust_gemma4_layer;
   all.push_back(gemma);
+
+  gemma.shared_defaults = gemma.defaults;
+  gemma.classes = {.root = "Gemma4UnifiedForCausalLM", .embedding = "*ScaledWordEmbedding", .rms_norm = "Gemma4UnifiedRMSNorm", .plain_norm = "Gemma4UnifiedRMSNorm"};
+  gemma.fixed = {"hidden_size_per_layer_input", "enable_moe_block"};
+  all.push_back(variant_of(gemma, "gemma4_unified_text", "Gemma4UnifiedText", "sliding_window: 1024, hidden_size_per_layer_input: 0"));
 }
 
 void add_recent_mixtures(std::vector<Family>& all) {
   all.push_back({.type = "minimax_m2", .prefix = "MiniMaxM2",
       .defaults = R"(vocab_size: 200064, hidden_size: 3072, intermediate_size: 1536, num_hidden_layers: 62, num_attention_heads: 48,
-                     num_key_value_heads: 8, head_dim: 128, rope_theta: 5e6, partial_rotary_factor: 1, num_experts: 256, num_experts_per_tok: 8)",
+                     num_key_value_heads: 8, head_dim: 128, rope_theta: 5e6, partial_rotary_factor: 1, rotary_dim: null,
+                     num_experts: 256, num_experts_per_tok: 8)",
+      .idle_keys = " attn_type_list use_qk_norm qk_norm_type use_routing_bias shared_intermediate_size ",
       .attention = normed_attention(full_norm_q, full_norm_k),
       .experts = {.parts = {{router, "gate"}, {experts, "experts"}}, .normalize = kYes, .fp32_weights = true}});
+  all.push_back({.type = "minimax_m3_vl_text", .prefix = "MiniMaxM3VL",
+      .defaults = R"(vocab_size: 200064, hidden_size: 6144, intermediate_size: 3072, intermediate_size_mlp: 12288, num_hidden_layers: 60,
+                     num_attention_heads: 64, num_key_value_heads: 4, head_dim: 128, rotary_dim: 64, rope_theta: 5e6, num_experts: 128,
+                     num_experts_per_tok: 4, shared_expert_intermediate_size: 3072, layer_types: null, mlp_layer_types: null,
+                     sparse_attention_freq: null, moe_layer_freq: null, index_n_heads: 4, index_head_dim: 128, index_block_size: 128,
+                     index_topk_blocks: 16)",
+      .spellings = {{"intermediate_size_mlp", "dense_intermediate_size"}, {"shared_expert_intermediate_size", "shared_intermediate_size"},
+                    {"sparse_attention_freq", "sparse_attention_config.sparse_attention_freq"}, {"index_n_heads", "sparse_attention_config.sparse_num_index_heads"},
+                    {"index_head_dim", "sparse_attention_config.sparse_index_dim"}, {"index_block_size", "sparse_attention_config.sparse_block_size"},
+                    {"index_topk_blocks", "sparse_attention_config.sparse_topk_blocks"}},
+      .idle_keys = " index_local_blocks partial_rotary_factor use_qk_norm qk_norm_type use_gemma_norm use_routing_bias n_shared_experts attention_output_gate ",
+      .classes = {.mlp = "*DenseMLP"}, .path = {{"model", "*TextModel"}},
+      .attention = {{query, "q_proj"}, {key, "k_proj"}, {value, "v_proj"}, {output, "o_proj"}, {head_norm_q, "q_norm"}, {head_norm_k, "k_norm"},
+                    {block_indexer, "indexer", "indexed"}},
+      .mlp = {{gate_up, "gate_up_proj"}, {down, "down_proj"}},
+      .experts = {.parts = {{router, "gate"}, {experts, "experts"}, {shared, "shared_experts"}}, .normalize = kYes, .fp32_weights = true},
+      .norm = NormKind::rms_fp32, .has_flash = false, .adjust = [](Family&, ModelConfig& config) { config.set("hidden_act", "clamped_silu"); },
+      .adjust_layer = adjust_minimax_layer});
   all.push_back({.type = "mimo_v2_flash", .prefix = "MiMoV2Flash",
       .defaults = R"(vocab_size: 152576, intermediate_size: 16384, num_hidden_layers: 48, num_attention_heads: 64, num_key_value_heads: 4,
                      head_dim: 192, v_head_dim: 128, partial_rotary_factor: 0.334, rms_norm_eps: 1e-5, attention_bias: false,
@@ -159,7 +193,7 @@ void add_recent_mixtures(std::vector<Family>& all) {
                      moe_intermediate_size: 2048, norm_topk_prob: true, n_group: 1, topk_group: 1)",
       .classes = {.moe = "*MoE", .router = "*TopkRouter"},
       .attention = {{sinks, "sinks", "sliding"}, {query, "q_proj"}, {key, "k_proj"}, {value, "v_proj"}, {output, "o_proj"}},
-      .experts = {{{experts, "experts"}, {router, "gate"}}, RouterKind::grouped_sigmoid}, .biases = {.qkv = "attention_bias"}, .has_sdpa = false,
+      .experts = {{{experts, "experts"}, {router, "gate"}}, RouterKind::grouped_sigmoid}, .biases = {.qkv = "attention_bias"}, .has_sdpa = false, .softmax_in_fp32 = false,
       .adjust = [](Family&, ModelConfig& config) { config.set("first_k_dense_replace", 1); }, .adjust_layer = adjust_mimo_layer});
 
   Family ernie{.type = "ernie4_5", .prefix = "Ernie4_5",
@@ -171,6 +205,7 @@ void add_recent_mixtures(std::vector<Family>& all) {
   all.push_back(ernie);
   ernie.experts = {{{router, "gate"}, {score_bias, "moe_statics.e_score_correction_bias"}, {experts, "experts"}, {shared, "shared_experts"}},
                    RouterKind::softmax_top_k, kYes};
+  ernie.experts.fp32_router = true;
   ernie.biases.head = "use_bias";
   ernie.adjust_layer = [](ModelConfig& config, Count layer) {
     if (const Count last = to_count(config.at("moe_layer_end_index")).value_or(-1); last >= 0 && layer > last) config.set("num_experts", 0);
@@ -186,6 +221,7 @@ void add_recent_mixtures(std::vector<Family>& all) {
       .biases = kAttentionBias};
   all.push_back(hunyuan);
   hunyuan.experts = {{{router, "gate.wg"}, {experts, "experts"}, {shared, "shared_mlp"}}, RouterKind::softmax_top_k, kYes};
+  hunyuan.experts.fp32_router = true;
   hunyuan.adjust = [](Family&, ModelConfig& config) { config.set("n_shared_experts", 1); };
   hunyuan.adjust_layer = adjust_hunyuan_layer;
   all.push_back(variant_of(hunyuan, "hunyuan_v1_moe", "HunYuanMoEV1", "num_experts: 1, num_experts_per_tok: 1"));

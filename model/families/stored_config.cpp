@@ -42,10 +42,10 @@ Value decoder_keys(const Value& config, const Family& family) {
   copy_at(config, "model_type", kept);
   if (const auto& classes = config.at("architectures").items(); !classes.empty())
     kept["architectures"] = Value::list({classes.front()});
-  for (const std::string& path : ModelConfig(config, family, {}).written_keys()) copy_at(config, path, kept);
   for (const char* block : {"rope_scaling", "rope_parameters"}) {
     if (config.at(block).is_object()) keep_paths(config.at(block), kKeysOfRope, kept[block] = Value::object());
   }
+  for (const std::string& path : ModelConfig(config, family, {}).written_keys()) copy_at(config, path, kept);
   keep_quantization(config, kept);
   return kept;
 }

@@ -6,6 +6,16 @@
 namespace rankcast::family_table {
 namespace {
 
+void adjust_internvl(Family& family, ModelConfig& config) {
+  if (config.at("norm_type") == "layer_norm") {
+    family.norm = NormKind::layer;
+    family.biases.norm = kYes;
+  }
+  for (const char* sides : {"image_size", "patch_size"}) {  // which are equal in all published models
+    if (!config.at(sides).items().empty()) config.set(sides, Value(config.at(sides).items().front()));
+  }
+}
+
 // clang-format off
 void add_qwen_towers(std::vector<Family>& all) {
   Family qwen{.type = "qwen3_vl_vision", .prefix = "Qwen3VLVision",
@@ -18,6 +28,8 @@ void add_qwen_towers(std::vector<Family>& all) {
       .biases = kAllBiases, .norm = NormKind::layer};
   all.push_back(qwen);
   all.push_back(variant_of(qwen, "qwen3_5_vision", "Qwen3_5Vision", qwen.defaults.substr(0, qwen.defaults.find(", deepstack"))));
+
+  all.push_back(variant_of(qwen, "qwen4_vision", "Qwen4Vision", all.back().defaults));
 
   Family qwen2 = variant_of(qwen, "qwen2_vl_vision", "Qwen2VLVision",
       R"(hidden_size: 1280, mlp_ratio: 4, num_attention_heads: 16, hidden_act: "quick_gelu", in_channels: 3, patch_size: 14,
@@ -42,6 +54,13 @@ void add_qwen_towers(std::vector<Family>& all) {
   all.push_back(variant_of(qwen, "qwen2_5_vl_vision", "Qwen2_5_VLVision",
       R"(hidden_size: 3584, intermediate_size: 3420, num_attention_heads: 16, in_channels: 3, patch_size: 14,
          temporal_patch_size: 2, spatial_merge_size: 2, window_size: 112, fullatt_block_indexes: [7, 15, 23, 31])"));
+
+  qwen.spellings.emplace_back("intermediate_size_mlp", "out_hidden_size");
+  qwen.biases = {.qkv = "attention_bias"};
+  qwen.adjust_layer = nullptr;
+  all.push_back(variant_of(qwen, "glm4v_vision", "Glm4vVision",
+      R"(num_hidden_layers: 24, hidden_size: 1536, intermediate_size_mlp: 4096, intermediate_size: 13696, num_attention_heads: 12,
+         attention_bias: false, in_channels: 3, image_size: 336, patch_size: 14, temporal_patch_size: 2, spatial_merge_size: 2)"));
 }
 
 void add_clip_likes(std::vector<Family>& all) {
@@ -53,11 +72,31 @@ void add_clip_likes(std::vector<Family>& all) {
       .attention = {{key, "k_proj"}, {value, "v_proj"}, {query, "q_proj"}, {output, "out_proj"}},
       .mlp = {{activation, "activation_fn"}, {up, "fc1"}, {down, "fc2"}}, .biases = kAllBiases, .norm = NormKind::layer};
   all.push_back(clip);
+  all.push_back(variant_of(clip, "idefics3_vision", "Idefics3",
+      R"(hidden_size: 1152, intermediate_size: 3072, num_hidden_layers: 12, num_attention_heads: 16,
+         hidden_act: "gelu_pytorch_tanh", in_channels: 3, image_size: 224, patch_size: 32)"));
+  all.push_back(variant_of(clip, "minimax_m3_vl_vision", "MiniMaxM3VLVision",
+      R"(hidden_size: 1280, intermediate_size: 5120, num_attention_heads: 16, hidden_act: "gelu", in_channels: 3, patch_size: 14,
+         temporal_patch_size: 2, spatial_merge_size: 2)"));
+  all.back().trunk = Family().trunk;  // for its rotary positions
 
   clip.block = {{before_attention, "layer_norm1"}, {attention, "self_attn"}, {before_mlp, "layer_norm2"}, {mlp, "mlp"}};
   all.push_back(variant_of(clip, "siglip_vision_model", "Siglip",
       R"(hidden_size: 768, intermediate_size: 3072, num_hidden_layers: 12, num_attention_heads: 12,
          hidden_act: "gelu_pytorch_tanh", in_channels: 3, image_size: 224, patch_size: 16, vision_use_head: true)"));
+  all.push_back(variant_of(clip, "siglip2_vision_model", "Siglip2", "num_patches: 256"));
+  all.back().shared_defaults = entry_of(all, "siglip_vision_model").defaults;
+
+  all.push_back({.type = "internvl_vision", .prefix = "InternVLVision",
+      .defaults = R"(hidden_size: 1024, intermediate_size: 4096, num_hidden_layers: 24, num_attention_heads: 16, hidden_act: "gelu",
+                     in_channels: 3, image_size: 448, patch_size: 14, attention_bias: false, use_qk_norm: false, norm_type: "layer_norm",
+                     use_mask_token: false, use_absolute_position_embeddings: true, use_mean_pooling: true)",
+      .spellings = clip.spellings, .classes = {.block = "*Layer"}, .trunk = {},
+      .block = {{attention_scale, "lambda_1"}, {mlp_scale, "lambda_2"}, {attention, "attention"}, {mlp, "mlp"},
+                {before_attention, "layernorm_before"}, {before_mlp, "layernorm_after"}},
+      .attention = {{query, "q_proj"}, {key, "k_proj"}, {value, "v_proj"}, {output, "projection_layer"},
+                    {full_norm_q, "q_norm", "use_qk_norm"}, {full_norm_k, "k_norm", "use_qk_norm"}},
+      .mlp = clip.mlp, .biases = {.qkv = "attention_bias", .output = kYes, .mlp = kYes}, .adjust = adjust_internvl});
 
   all.push_back({.type = "llama4_vision_model", .prefix = "Llama4Vision",
       .defaults = R"(hidden_size: 768, intermediate_size: 5632, num_hidden_layers: 34, num_attention_heads: 16,
@@ -90,6 +129,11 @@ void add_other_towers(std::vector<Family>& all) {
                     {head_norm_q, "q_norm"}, {head_norm_k, "k_norm"}, {plain_norm_v, "v_norm"}},
       .mlp = {{gate, "gate_proj.linear"}, {up, "up_proj.linear"}, {down, "down_proj.linear"}, {activation, "act_fn"}},
       .norm = NormKind::rms_fp32});
+  all.push_back({.type = "gemma4_unified_vision", .prefix = "Gemma4UnifiedVision",
+      .defaults = "hidden_size: 3840, patch_size: 16, pooling_kernel_size: 3, mm_posemb_size: 1120, output_proj_dims: 3840",
+      .spellings = {{"hidden_size", "mm_embed_dim"}}});
+  all.push_back({.type = "gemma4_unified_audio", .prefix = "Gemma4UnifiedAudio", .defaults = "output_proj_dims: 640",
+      .spellings = {{"output_proj_dims", "audio_embed_dim"}}});
   all.push_back({.type = "gemma4_audio", .prefix = "Gemma4Audio",
       .defaults = R"(hidden_size: 1024, num_hidden_layers: 12, num_attention_heads: 8, subsampling_conv_channels: [128, 32],
                      conv_kernel_size: 5, output_proj_dims: 1536)"});

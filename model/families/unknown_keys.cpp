@@ -26,7 +26,8 @@ constexpr std::string_view kHarmlessKeys =
     " remove_invalid_values use_bfloat16 tf_legacy_loss num_logits_to_keep original_max_position_embeddings"
     " max_window_layers n_ctx seq_aux scoring_func topk_method norm_topk_prob moe_norm_min use_expert_bias"
     " time_step_min time_step_max time_step_floor rescale_prenorm_residual use_mamba_kernels use_mambapy"
-    " use_associative_scan use_bidirectional_attention layerdrop prefix unsloth_fixed qk_head_dim ";
+    " use_associative_scan use_bidirectional_attention layerdrop prefix unsloth_fixed qk_head_dim"
+    " moe_layer_freq num_hash_layers use_mrope for_llm_compressor _attn_implementation_autoset sliding_window_size ";
 
 bool is_among(std::string_view list, const std::string& word) {
   return list.find(" " + word + " ") != std::string_view::npos;

@@ -28,11 +28,12 @@ struct Compressor {
 struct Indexer {
   ModuleId module = kNone;
   Count heads = 0, head_dim = 0;
-  Linear query;         // from the latent query
-  Linear head_weights;  // with which the heads' scores are summed
-  Linear key;
-  Norm key_norm;
-  Compressor compressor;  // in place of those two
+  Count block = 1;      // MiniMax-M3 lets each of these heads choose its own runs of so many keys
+  Linear query;         // from the latent query, where there is one
+  Linear head_weights;  // with which the heads' scores are summed, if with any
+  Linear key;           // absent where `query` makes the key too
+  Norm query_norm, key_norm;
+  Compressor compressor;  // in place of `key`. Without a module, each `rate` keys are averaged
 
   explicit operator bool() const { return module != kNone; }
 };
@@ -56,6 +57,7 @@ struct Attention {
   Linear qkv;                   // in place of the three
   std::optional<LatentProjections> latent;
   Norm query_norm, key_norm, value_norm;  // `width` tells whether they span a head or all heads
+  Linear gate;                            // of the heads' output, by channel or by head, where `query` holds none
   ParameterId sinks = kNone;
   Indexer indexer;
   Linear output;

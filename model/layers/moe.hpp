@@ -49,6 +49,7 @@ struct Moe {
   RouterKind router_kind = RouterKind::softmax_top_k;
   bool normalize_top_k = true;
   bool fp32_weights = false;  // the routing weights stay wider than the logits
+  bool fp32_router = false;   // its input is widened, as it is for every grouped_sigmoid
   Linear router;
   Norm router_norm;                   // Gemma 4 norms the router's input and scales it,
   ParameterId expert_scales = kNone;  // and learns a factor for each expert's routing weight

@@ -74,14 +74,17 @@ struct Embedding {
   explicit operator bool() const { return module != kNone; }
 };
 
-/// DeepSeek-V4 keeps several residual streams. A token's own weights say how much of each a layer reads and writes.
+/// A model may keep several residual streams. A token's own weights say how much of each a layer reads and writes.
 struct HyperConnection {
-  Linear mixer;  // from all streams to those weights
+  ModuleId module = kNone;
   Norm norm;
+  Linear mixer;  // from all streams to those weights
+  // DeepSeek-V4's weights also mix the streams with one another.
   ParameterId base = kNone, scale = kNone;
   Count sinkhorn_steps = 0;
+  Linear gate_down, gate_up;  // Qwen4 reads each channel through a gate, and `mixer` only says where to write
 
-  explicit operator bool() const { return static_cast<bool>(mixer); }
+  explicit operator bool() const { return module != kNone; }
 };
 
 }  // namespace rankcast

@@ -9,7 +9,7 @@ namespace {
 using Linears = std::vector<Linear*>;
 
 Linears linears_in(Attention& attention) {
-  Linears found{&attention.query, &attention.key, &attention.value, &attention.qkv, &attention.output};
+  Linears found{&attention.query, &attention.key, &attention.value, &attention.qkv, &attention.gate, &attention.output};
   if (auto& latent = attention.latent)
     found.insert(found.end(), {&latent->query_down, &latent->query_up, &latent->kv_down, &latent->kv_up});
   return found;
@@ -32,6 +32,7 @@ Linears linears_in(Mamba2& mamba) { return {&mamba.input, &mamba.output}; }
 Linears linears_in(ShortConvolution& mixer) { return {&mixer.input, &mixer.output}; }
 Linears linears_in(Mlp& mlp) { return {&mlp.gate, &mlp.up, &mlp.gate_up, &mlp.down}; }
 Linears linears_in(PerLayerInput& input) { return {&input.gate, &input.projection}; }
+Linears linears_in(NgramEmbedding& ngrams) { return {&ngrams.key, &ngrams.value}; }
 
 Linears linears_in(Moe& moe) {
   Linears found = moe.shared ? linears_in(*moe.shared) : Linears();
@@ -60,7 +61,8 @@ double macs_of_keys(const Attention& attention, double attended, double indexed)
 }
 
 double macs_in(const Attention& attention, Count seq_len) {
-  return macs_of_keys(attention, mean_keys_of(attention, seq_len), mean_earlier_keys(seq_len, 0));
+  const Count indexed = ceil_div(seq_len, attention.indexer.compressor.rate);
+  return macs_of_keys(attention, mean_keys_of(attention, seq_len), mean_earlier_keys(indexed, 0));
 }
 
 double macs_in(const CompressedAttention& attention, Count seq_len) {
@@ -92,6 +94,7 @@ double macs_in(const ShortConvolution&, Count) { return 0; }
 double macs_in(const Mlp&, Count) { return 0; }
 double macs_in(const Moe&, Count) { return 0; }
 double macs_in(const PerLayerInput&, Count) { return 0; }
+double macs_in(const NgramEmbedding&, Count) { return 0; }
 
 }  // namespace
 

@@ -1,5 +1,5 @@
 // A block is a list of sublayers. Whatever handles layers visits `Layer` with one overload for each kind, so the
-// compiler lists what a new kind lacks. docs/models.md has the recipe.
+// compiler lists what a new kind lacks. docs/architecture.md has the recipe.
 #pragma once
 
 #include <cstdint>
@@ -18,8 +18,17 @@ struct PerLayerInput {
   Activation activation = Activation::gelu_tanh;
 };
 
-using Layer =
-    std::variant<Attention, CompressedAttention, DeltaNet, Mamba, Mamba2, ShortConvolution, Mlp, Moe, PerLayerInput>;
+/// Qwen4's table of hashed n-grams, whose rows are added to each residual stream as far as they match it.
+struct NgramEmbedding {
+  ModuleId module = kNone;
+  Embedding table;  // a token reads one row for each head
+  Linear key, value;
+  Norm key_norm, query_norm, convolution_norm;
+  Convolution convolution;
+};
+
+using Layer = std::variant<Attention, CompressedAttention, DeltaNet, Mamba, Mamba2, ShortConvolution, Mlp, Moe,
+                           PerLayerInput, NgramEmbedding>;
 
 /// stream + after(layer(before(stream))). Norms that a family lacks are absent.
 struct Sublayer {
@@ -32,6 +41,7 @@ struct Sublayer {
   Norm after_residual;      // of the new stream (OPT-350M)
   HyperConnection streams;  // in place of the plain residual
   bool fp32_stream = false;
+  ParameterId layer_scale = kNone;  // a factor for each channel of the result (InternVL's tower)
 };
 
 /// The decoder's layers of one kind, first to last.

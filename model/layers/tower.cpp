@@ -14,6 +14,10 @@ double projector_macs(const Projector& projector, Count width) {
       macs += rows * static_cast<double>(linear->in * linear->out);
       width = linear->out;
     }
+    if (const auto* mlp = std::get_if<Mlp>(&step)) {
+      for (const Linear& part : {mlp->gate, mlp->up, mlp->gate_up, mlp->down})
+        macs += rows * static_cast<double>(part.in * part.out);
+    }
   }
   return macs;
 }

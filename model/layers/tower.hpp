@@ -14,7 +14,7 @@ struct Pooling {
 };
 
 /// From a tower's width to the decoder's. A norm or linear layer that is wider than its input merges rows.
-using Projector = std::vector<std::variant<Norm, Linear, Activation, Pooling>>;
+using Projector = std::vector<std::variant<Norm, Linear, Activation, Pooling, Mlp>>;
 
 /// Qwen3-VL projects the results of some blocks too, and adds them to the stream after the decoder's first blocks.
 struct TowerTap {
@@ -31,7 +31,8 @@ struct Tower {
   Count patches_in_token = 1;
   bool rotates_in_fp32 = false;
 
-  Linear patch_embedding;  // a convolution whose stride is its kernel
+  Norm pixel_norm, patch_norm;  // before and after:
+  Linear patch_embedding;       // a convolution whose stride is its kernel
   std::vector<ParameterId> position_tables;
   Norm first_norm;
   std::vector<Block> blocks;

@@ -43,7 +43,7 @@ void read_towers(const ModelSource& source, const Architecture& model, Settings&
     if (!sees) settings.note("no images: the vision tower holds its weights and does not run");
     if (settings.count("lora_rank", 0) > 0) settings.note("the vision tower is frozen and gets no adapters");
   } else if (const std::string wrapper = find_decoder(source.config, source.file).wrapper;
-             vision.is_object() || (!wrapper.empty() && wrapper != "gemma4")) {
+             vision.is_object() || (!wrapper.empty() && !wrapper.starts_with("gemma4"))) {
     settings.leave_out({.setting = "the vision tower",
                         .effect = MemoryEffect::more,
                         .nearest = "of the language model, on text alone",

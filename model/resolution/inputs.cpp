@@ -9,6 +9,7 @@
 #include "base/text_file.hpp"
 #include "machine/machine.hpp"
 #include "model/deepspeed/read.hpp"
+#include "model/lengths_file.hpp"
 #include "model/model_source.hpp"
 #include "model/resolution/load_model.hpp"
 #include "model/resolution/nodes.hpp"
@@ -117,6 +118,8 @@ ScenarioInputs::Loaded load_inputs(const ScenarioRequest& request) {
   loaded.machine = place_on_nodes(settings, loaded.machine);
   loaded.model = load_model(settings);
   if (const Setting* spec = settings.find("deepspeed")) load_deepspeed(*spec, loaded);
+  if (const Setting* spec = settings.find("lengths"))
+    loaded.lengths = load_lengths(spec->value, spec->base_folder(), spec->file);
   const Setting* routing = settings.find("routing");
   loaded.routing = routing == nullptr
                        ? Scenario().routing

@@ -15,6 +15,7 @@ struct ScenarioInputs::Loaded {
   std::shared_ptr<const Architecture> model;
   std::shared_ptr<const Machine> machine;
   Value routing;  // a word, or the counts that a file held
+  Value lengths;  // null, or quantiles
 };
 
 ScenarioInputs::Loaded load_inputs(const ScenarioRequest& request);

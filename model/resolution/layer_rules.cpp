@@ -105,6 +105,8 @@ class LayerRules : Rules {
 
   void check_executable() const {
     forbid(job_.mtp_layers > 0, "mtp_layers", "the native runtime cannot run multi-token prediction", "Leave it out");
+    forbid(job_.packing, "packing", "the native runtime draws one sample for each sequence", "Leave it out");
+    forbid(!job_.lengths.is_null(), "lengths", "the native runtime draws samples of seq_len tokens", "Leave it out");
     forbid(job_.images > 0, "images", "the native runtime cannot run a vision tower", "Leave it out");
     const auto is_new = [](Activation function) { return function > Activation::clamped_silu; };
     const Moe* moe = first_experts(model_);
@@ -128,6 +130,7 @@ class LayerRules : Rules {
   }
   static Count widest_row(const ShortConvolution& mixer) { return mixer.input.out; }
   static Count widest_row(const PerLayerInput& input) { return input.gate.out; }
+  static Count widest_row(const NgramEmbedding& ngrams) { return ngrams.key.out; }
   static Count widest_row(const Mlp& mlp) { return mlp.width; }
   static Count widest_row(const Moe& moe) { return moe.width * moe.experts; }
 
@@ -181,6 +184,11 @@ class LayerRules : Rules {
 
   void check_cut(const PerLayerInput&) const {
     forbid(job_.pp > 1, "pp", "every layer reads the per-layer embeddings, which do not cross stages", "Leave it out");
+  }
+
+  void check_cut(const NgramEmbedding&) const {
+    forbid(job_.sequence_parallel, "sequence_parallel", "the n-gram embedding convolves along whole sequences",
+           "Turn it off");
   }
 
   void check_cut(const Attention& attention) const {

@@ -95,6 +95,7 @@ void read_axolotl_layout(ForeignFile& file) {
 void read_axolotl_batch(ForeignFile& file) {
   file.take("seq_len", "sequence_len");
   file.assume("seq_len", 512, "axolotl's default");
+  file.take_if_on("packing", "sample_packing", true);
   file.take("micro_batch", "micro_batch_size");
   if (file.states("batch_size") && !file.states("gradient_accumulation_steps")) {
     const Count micro = std::max<Count>(file.count_or("micro_batch_size", 1), 1);
@@ -104,7 +105,7 @@ void read_axolotl_batch(ForeignFile& file) {
 
 void leave_out_axolotl_keys(ForeignFile& file) {
   using enum MemoryEffect;
-  file.leave_out_if_on(none, {"sample_packing", "batch_flattening"});
+  file.leave_out_if_on(none, {"batch_flattening"});
   file.leave_out_if_on(small, {"use_kernels", "fused_attn_kernel", "fp32_norms", "relora",
                                "model_config.output_router_logits", "bnb_config_kwargs"});
   file.leave_out_if_on(less_activations, {"flex_attention", "xformers_attention", "sage_attention", "lora_mlp_kernel",

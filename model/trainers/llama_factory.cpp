@@ -38,15 +38,14 @@ void read_llama_factory_stage(ForeignFile& file) {
 
 void leave_out_llama_factory_keys(ForeignFile& file) {
   using enum MemoryEffect;
-  file.leave_out_if_on(none, {"neat_packing"});
   file.leave_out_if_on(small, {"shift_attn", "use_v1_kernels", "moe_aux_loss_coef"});
   file.leave_out_if_on(less, {"use_unsloth", "use_llama_pro", "freeze_language_model"});
   file.leave_out_if_on(more,
                        {"upcast_layernorm", "upcast_lmhead_output", "use_dft_loss", "use_asft_loss", "use_eaft_loss"});
-  file.leave_out_if_on(
-      unknown, {"use_galore", "use_apollo", "use_badam", "use_adam_mini", "use_muon", "use_mca", "use_megatron_bridge",
-                "use_hyper_parallel", "use_kt", "mixture_of_depths", "tensor_model_parallel_size",
-                "pipeline_model_parallel_size", "expert_model_parallel_size"});
+  file.leave_out_if_on(unknown,
+                       {"use_galore", "use_apollo", "use_badam", "use_adam_mini", "use_mca", "use_megatron_bridge",
+                        "use_hyper_parallel", "use_kt", "mixture_of_depths", "tensor_model_parallel_size",
+                        "pipeline_model_parallel_size", "expert_model_parallel_size"});
 }
 
 }  // namespace
@@ -54,6 +53,8 @@ void leave_out_llama_factory_keys(ForeignFile& file) {
 void read_llama_factory(ForeignFile& file, const JobSoFar& job) {
   file.take_path("model", "model_name_or_path");
   file.take("seq_len", "cutoff_len");
+  file.take_if_on("packing", "neat_packing", true);  // with `packing` alone, samples attend to one another
+  if (file.is_on("use_muon")) take_muon(file, "use_muon");
   read_llama_factory_method(file);
   read_llama_factory_stage(file);
   file.take_if_on("precision", "pure_bf16", "bf16_pure");

@@ -16,13 +16,14 @@ namespace {
 constexpr auto kTrainerOptimizers = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"adamw_torch_fused", "adamw_fused"},
     {"adamw_apex_fused", "adamw_fused"},
-    {"paged_adamw_32bit", "adamw_fused"},
+    {"paged_adamw_32bit", "paged_adamw"},
     {"adamw_torch", "adamw_foreach"},
     {"adamw_hf", "adamw_loop"},
     {"adamw_8bit", "adamw_8bit"},
     {"adamw_bnb_8bit", "adamw_8bit"},
     {"adamw_torch_8bit", "adamw_8bit"},
-    {"paged_adamw_8bit", "adamw_8bit"},
+    {"paged_adamw_8bit", "paged_adamw_8bit"},
+    {"adafactor", "adafactor"},
     {"lion_32bit", "lion"},
     {"paged_lion_32bit", "lion"},
     {"sgd", "sgd"},
@@ -30,7 +31,7 @@ constexpr auto kTrainerOptimizers = std::to_array<std::pair<std::string_view, st
 
 void leave_out_training_arguments(ForeignFile& file) {
   using enum MemoryEffect;
-  file.leave_out_if_on(none, {"torch_empty_cache_steps", "packing", "padding_free", "full_determinism"});
+  file.leave_out_if_on(none, {"torch_empty_cache_steps", "padding_free", "full_determinism"});
   file.leave_out_if_on(small,
                        {"neftune_noise_alpha", "ddp_bucket_cap_mb", "gradient_checkpointing_kwargs.use_reentrant"});
   file.leave_out_if_on(less_activations, {"auto_find_batch_size"});
@@ -44,10 +45,20 @@ void leave_out_training_arguments(ForeignFile& file) {
 void take_optimizer(ForeignFile& file, std::string_view path) {
   if (!file.states(path)) return;
   const std::string name = file.word(path);
+  if (name == "muon") return take_muon(file, path);
   const auto known = std::ranges::find_if(kTrainerOptimizers, [&](const auto& entry) { return entry.first == name; });
   if (known == kTrainerOptimizers.end()) return file.leave_out(path, MemoryEffect::unknown, "of AdamW", "optimizer");
   file.take("optimizer", path, known->second);
-  if (name.starts_with("paged")) file.leave_out(path, MemoryEffect::less, "without paging", "optimizer");
+  if (name == "paged_lion_32bit") file.leave_out(path, MemoryEffect::less, "without paging", "optimizer");
+  const bool sharded = file.is_on("deepspeed") || file.is_on("fsdp") || file.is_on("fsdp_config");
+  if (name == "adamw_torch_8bit" && !sharded && file.taken("lora_rank") == nullptr)
+    file.leave_out(path, MemoryEffect::less, "of bitsandbytes', with fp32 moments of the embedding", "optimizer");
+}
+
+void take_muon(ForeignFile& file, std::string_view path) {
+  // ZeRO hands a trainer's own Muon flat shards, and not the matrices that DeepSpeed's gets.
+  if (file.is_on("deepspeed")) return file.leave_out(path, MemoryEffect::unknown, "of AdamW", "optimizer");
+  file.take("optimizer", path, "muon");
 }
 
 void take_attention(ForeignFile& file, std::string_view path) {

@@ -11,6 +11,7 @@ namespace rankcast {
 void read_training_arguments(ForeignFile& file, Count fsdp_version, const JobSoFar& job);
 
 void take_optimizer(ForeignFile& file, std::string_view path);
+void take_muon(ForeignFile& file, std::string_view path);
 void take_attention(ForeignFile& file, std::string_view path);
 void take_liger(ForeignFile& file, std::string_view path);
 void take_lora_targets(ForeignFile& file, std::string_view path);

@@ -34,8 +34,9 @@ void read_trl_length(ForeignFile& file, const JobSoFar& job) {
   for (const char* path : {"max_length", "max_seq_length"}) {
     file.take("seq_len", path);
     if (file.is_null(path) && file.taken("seq_len") == nullptr && job.settings.find("seq_len") == nullptr) {
+      if (job.settings.find("lengths") != nullptr) return;
       file.refuse(path, "is null, so no sample is truncated and the longest one sets the memory",
-                  "Give its length in tokens with --seq-len");
+                  "Give its length in tokens with --seq-len, or all with --lengths");
     }
   }
   file.assume("seq_len", 1024, kTrlDefault);
@@ -85,6 +86,8 @@ void read_trl_loss(ForeignFile& file, const JobSoFar& job) {
 void read_trl(ForeignFile& file, const JobSoFar& job) {
   file.take_path("model", "model_name_or_path");
   read_trl_length(file, job);
+  // Wrapped samples attend to one another, and so are plain full sequences.
+  if (file.word("packing_strategy") != "wrapped") file.take_if_on("packing", "packing", true);
   read_trl_objective(file);
   if (file.is_on("use_peft")) {
     file.take("lora_rank", "lora_r");

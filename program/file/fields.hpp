@@ -28,8 +28,15 @@ constexpr auto names_of(Transpose) {
 
 constexpr auto names_of(Opaque::Pattern) {
   using enum Opaque::Pattern;
-  return std::to_array<Named<Opaque::Pattern>>(
-      {{pointwise, "pointwise"}, {reduction, "reduction"}, {softmax, "softmax"}, {indexed, "indexed"}, {sort, "sort"}});
+  return std::to_array<Named<Opaque::Pattern>>({{pointwise, "pointwise"},
+                                                {reduction, "reduction"},
+                                                {softmax, "softmax"},
+                                                {indexed, "indexed"},
+                                                {sort, "sort"},
+                                                {delta_rule, "delta_rule"},
+                                                {chunk_scan, "chunk_scan"},
+                                                {selective_scan, "selective_scan"},
+                                                {convolution, "convolution"}});
 }
 
 }  // namespace kernel

@@ -16,6 +16,7 @@ import torch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from rankcast_torch import mixers
 from rankcast_torch.cold_memory import ColdMemory
 from rankcast_torch.device import DTYPES
 from rankcast_torch.protocol import Json, Unavailable
@@ -92,6 +93,8 @@ def _fused_adamw(dtype: torch.dtype, elements: int, memory: ColdMemory) -> Call:
 
 def streaming(probe: Json, memory: ColdMemory) -> Call:
     """Where eager models use a kind in two ways, `direction` chooses."""
+    if probe["streaming"] in mixers.FORWARD_PASSES:
+        return mixers.both_passes(probe, memory)
     dtype, rows, width = DTYPES[probe["dtype"]], probe["rows"], probe["columns"]
     forward, device = probe["direction"] == "forward", memory.device.torch
     take = partial(memory.take, dtype)

@@ -18,6 +18,7 @@ import torch
 from rankcast_torch.device import open_device
 from rankcast_torch.groups import Groups
 from rankcast_torch.launcher import launched_place
+from rankcast_torch.mixers import FORWARD_PASSES
 from rankcast_torch.probe_timer import ProbeTimer, communicates, companion_of
 from rankcast_torch.protocol import Json, Unavailable
 from rankcast_torch.ranks import Rank, RankFailure, Ranks, summary
@@ -79,7 +80,8 @@ class ProbeRounds:
     def _take_turn(self, index: int) -> bool:
         """Returns whether the probe wants another."""
         probe = self._probes[index]
-        self._rank.begins(probe["description"], subject_of(probe), may_compile=probe["kind"] == "host_adam")
+        compiles = probe["kind"] == "host_adam" or probe["streaming"] in FORWARD_PASSES
+        self._rank.begins(probe["description"], subject_of(probe), may_compile=compiles)
         if index not in self._turns and (refusal := self._warm_up(index)) is not None:
             self._rank.announce({"probe": index, **refusal})
             return False

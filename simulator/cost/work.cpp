@@ -91,6 +91,10 @@ class WorkOfKernel {
     if (opaque.pattern == Pattern::reduction) return priced_as(StreamingKind::reduction);
     if (opaque.pattern == Pattern::softmax) return priced_as(StreamingKind::softmax);
     if (opaque.pattern == Pattern::sort) return priced_as(StreamingKind::sort);
+    if (opaque.pattern == Pattern::delta_rule) return priced_as(StreamingKind::delta_rule);
+    if (opaque.pattern == Pattern::chunk_scan) return priced_as(StreamingKind::chunk_scan);
+    if (opaque.pattern == Pattern::selective_scan) return priced_as(StreamingKind::selective_scan);
+    if (opaque.pattern == Pattern::convolution) return priced_as(StreamingKind::convolution);
     if (opaque.pattern == Pattern::indexed) return sparse(StreamingKind::indexed);
     if (!traffic.one_shape) return priced_as(StreamingKind::broadcast);
     return priced_as(traffic.one_type ? StreamingKind::pointwise : StreamingKind::convert);

@@ -10,6 +10,14 @@
 namespace rankcast {
 namespace {
 
+std::size_t label_of(const Kernel& launched) {
+  constexpr auto kFirstMixer = kernel::Opaque::Pattern::delta_rule;
+  const auto* opaque = std::get_if<kernel::Opaque>(&launched);
+  if (opaque == nullptr || opaque->pattern < kFirstMixer) return launched.index();
+  return std::variant_size_v<Kernel> + static_cast<std::size_t>(opaque->pattern) -
+         static_cast<std::size_t>(kFirstMixer);
+}
+
 bool calls_library(const Kernel& launched) {
   return std::holds_alternative<kernel::Matmul>(launched) || std::holds_alternative<kernel::GroupedMatmul>(launched) ||
          std::holds_alternative<kernel::Attend>(launched);
@@ -180,7 +188,7 @@ class ScriptWriter {
     const bool on_host = op.stream == Stream::host;
     spend(calls_library(launched) ? runtime_.library_launch_us : runtime_.launch_us);
     Task& task = emit(on_host ? TaskKind::offload : TaskKind::device_kernel, op);
-    task.label = static_cast<std::uint8_t>(launched.index());
+    task.label = static_cast<std::uint8_t>(label_of(launched));
 
     // The variants of a pass share the model's kernels. A library's has one set of operands, and is slow to price.
     const Task*& first = first_priced_[op.subject];

@@ -28,8 +28,8 @@ enum class TaskKind : std::uint8_t {
   pause,
 };
 
-/// Tasks are counted by label: one for each kernel, one for each collective, and one for transfers.
-inline constexpr std::size_t kFirstCollectiveLabel = std::variant_size_v<Kernel>;
+/// Tasks are counted by label: one for each kernel and mixer, one for each collective, and one for transfers.
+inline constexpr std::size_t kFirstCollectiveLabel = std::variant_size_v<Kernel> + kMixerKernels.size();
 inline constexpr std::size_t kTransferLabel =
     kFirstCollectiveLabel + static_cast<std::size_t>(CollectiveKind::shift) + 1;
 inline constexpr std::size_t kLabelCount = kTransferLabel + 1;

@@ -18,13 +18,13 @@ def headline(done):
 
 
 def test_a_setting_that_could_turn_the_verdict_gives_none(rankcast):
-    job = write_job(rankcast, base_model="llama-3.1-8b", optimizer="adafactor")
+    job = write_job(rankcast, base_model="llama-3.1-8b", optimizer="adagrad")
     text = headline(rankcast("simulate", job, *ONE_CARD, status=5))
-    assert text.startswith("NO VERDICT optimizer = adafactor is not modelled")
+    assert text.startswith("NO VERDICT optimizer = adagrad is not modelled")
     assert "nearest job" in text
     answer = rankcast.json("simulate", job, *ONE_CARD, status=5)
     assert (answer["verdict"], answer["fits"]) == ("unknown", None)
-    assert [each["setting"] for each in answer["undecided_by"]] == ["optimizer = adafactor"]
+    assert [each["setting"] for each in answer["undecided_by"]] == ["optimizer = adagrad"]
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,8 @@ TEST_CASE("layers differ as their family says") {
   CHECK(layers_of_kind<Attention>(*resolve_model("phi-4-mini"))[0]->rotary_dim == 96);
   CHECK(resolve_model("falcon-40b")->blocks[0].sublayers[1].beside);
   CHECK(resolve_model(keys_of("model_type: kimi_k2, architectures: [DeepseekV3ForCausalLM]"))->family == "deepseek_v3");
-  CHECK(mentions(resolved("model: {model_type: internvl, text_config: {}}").warnings, "vision tower is not modelled"));
+  CHECK(mentions(resolved("model: {model_type: mine, text_config: {model_type: llama}, vision_config: {}}").warnings,
+                 "vision tower is not modelled"));
 }
 
 TEST_CASE("a config that cannot be planned is refused under its own key") {

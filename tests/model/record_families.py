@@ -18,9 +18,15 @@ PLAIN = """llama granite smollm3 mistral phi3 glm4 olmo2 olmo3 gemma gemma2 gemm
     qwen3_moe mixtral olmoe granitemoe gpt_oss llama4_text gpt2 gpt_neox opt bloom falcon mpt starcoder2
     phi cohere cohere2 ministral3 apertus gptj minimax_m2 mimo_v2_flash ernie4_5 ernie4_5_moe
     glm4_moe_lite mistral4 deepseek_v32 glm_moe_dsa gemma4_text mamba falcon_mamba mamba2 falcon_h1
-    granitemoehybrid"""
+    granitemoehybrid gemma4_unified_text qwen4_text minimax_m3_vl_text olmo_hybrid cwm seed_oss olmo arcee glm
+    vaultgemma exaone4 stablelm gpt_bigcode sarvam_mla youtu minicpm3 sarvam_moe solar_open exaone_moe hy_v3 afmoe
+    laguna mellum flex_olmo phimoe"""
 MULTIMODAL = """gemma3 llama4 llava llava_next llava_onevision paligemma mistral3 qwen2_vl qwen2_5_vl qwen3_vl
-    qwen3_vl_moe qwen3_5 qwen3_5_moe kimi_k25 gemma4"""
+    qwen3_vl_moe qwen3_5 qwen3_5_moe kimi_k25 gemma4 qwen4 qwen4_moe minimax_m3_vl glm4v glm46v glm4v_moe internvl
+    idefics3 smolvlm lfm2_vl aya_vision"""
+# Where the defaults of a tower and of its language model do not fit together.
+TEXT_SIZES = {family: {"hidden_size": 3584} for family in MULTIMODAL.split() if family.startswith(("qwen2", "qwen3"))}
+TEXT_SIZES |= {"paligemma": {"hidden_size": 2048}, "glm4v_moe": {"head_dim": 128}}
 MIXED = {"layer_types": ["linear_attention", "full_attention"]}
 VARIANTS: list[dict[str, Any]] = [
     {"model_type": "llama", "attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True, "head_dim": 64},
@@ -58,6 +64,18 @@ VARIANTS: list[dict[str, Any]] = [
     {"model_type": "nemotron_h", "hybrid_override_pattern": "ME", "moe_latent_size": 512, "mlp_bias": True},
     {"model_type": "lfm2", "full_attn_idxs": [1], "conv_bias": True},
     {"model_type": "lfm2_moe", "layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
+    {"model_type": "qwen4_text", **MIXED},
+    {"model_type": "qwen4_moe_text", "ple_layer_ids": [1, 2], "layer_types": ["linear_attention"] * 2}
+    | {"eos_token_id": 1},
+    {"model_type": "qwen4_exp_text", "indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 256, **MIXED}
+    | {"indexer_budget": 512, "indexer_compress_ratio": 4, "hc_count": 2},
+    {"model_type": "minimax_m3_vl_text", "moe_layer_freq": [0, 1]}
+    | {"sparse_attention_config": {"sparse_attention_freq": [0, 1], "sparse_index_dim": 64}},
+    {"model_type": "nemotron", "num_key_value_heads": 8},
+    {"model_type": "dots1", "n_routed_experts": 8, "n_shared_experts": 2, "num_experts_per_tok": 2},
+    {"model_type": "laguna", "num_attention_heads_per_layer": [48, 64], "gating": "per-element"},
+    {"model_type": "stablelm", "use_parallel_residual": True, "use_qkv_bias": True},
+    {"model_type": "phimoe", "attention_bias": True, "lm_head_bias": True},
 ]
 
 
@@ -66,6 +84,8 @@ def record(config: dict[str, Any]) -> dict[str, Any]:
     loaded = transformers.CONFIG_MAPPING[keys.pop("model_type")](**keys)
     multimodal = "text_config" in config
     factory = transformers.AutoModelForImageTextToText if multimodal else transformers.AutoModelForCausalLM
+    if config["model_type"] == "mistral4":  # which AutoModelForCausalLM does not list
+        factory = transformers.AutoModelForPreTraining
     with torch.device("meta"):
         model = factory.from_config(loaded)
     parameters = [f"{name} {'x'.join(map(str, each.shape))}" for name, each in model.named_parameters()]
@@ -77,9 +97,14 @@ def main() -> None:
     configs: list[dict[str, Any]] = [{"model_type": family, **layers} for family in PLAIN.split()]
     configs += [{**variant, **layers} for variant in VARIANTS]
     for family in MULTIMODAL.split():
-        tower = {"depth" if family.startswith("qwen") else "num_hidden_layers": 1}
-        configs.append({"model_type": family, "text_config": layers, "vision_config": tower})
+        tower = {"depth" if family.startswith(("qwen", "glm")) else "num_hidden_layers": 1}
+        configs.append(
+            {"model_type": family, "text_config": layers | TEXT_SIZES.get(family, {}), "vision_config": tower}
+        )
     configs.append({"model_type": "gemma4", "text_config": layers, "audio_config": {"num_hidden_layers": 1}})
+    configs.append({"model_type": "gemma4_unified", "text_config": layers, "vision_config": {}, "audio_config": {}})
+    wide = {"num_hidden_layers": 1, "norm_type": "rms_norm", "use_qk_norm": True, "attention_bias": True}
+    configs.append({"model_type": "internvl", "text_config": layers, "vision_config": wide})
     lines = (json.dumps(record(config), separators=(",", ":")) + "\n" for config in configs)
     Path(__file__).with_name("families.jsonl").write_text("".join(lines))
 

@@ -99,8 +99,9 @@ TEST_CASE("a stored scenario holds every key, and takes changes") {
   const ScratchFolder folder;
   const Scenario job = scenario_of("zero_stage: 3, offload_param: cpu, grad_accum: 2");
   const Value stored = to_value(job);
-  const std::vector<std::string_view> left_open{"trainer", "accelerate", "moe.capacity_factor", "nodes",
-                                                "pipeline_layout"};
+  const std::vector<std::string_view> left_open{
+      "trainer",    "accelerate", "moe.capacity_factor", "nodes",       "pipeline_layout", "versions", "lengths",
+      "load_dtype", "autocast",   "adapter_dtype",       "prompt_share"};
   for (const ScenarioKey& key : scenario_keys()) {
     INFO(key.name);
     const bool optional = std::ranges::count(left_open, key.name) > 0 || (key.applies != nullptr && !key.applies(job));

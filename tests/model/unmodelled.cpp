@@ -41,12 +41,12 @@ TEST_CASE("each tool's settings that are not modelled are named, and survive sto
   const Jobs jobs;
   const std::string axolotl = kAxolotl, factory = kLlamaFactory, trl = kTrl;
   for (const auto& [keys, part, effect] : std::vector<std::tuple<std::string, std::string, MemoryEffect>>{
-           {axolotl + "optimizer: adafactor", "adafactor", unknown},
-           {axolotl + "optimizer: paged_adamw_8bit", "paged", less},
+           {axolotl + "optimizer: came_pytorch", "came_pytorch", unknown},
+           {axolotl + "optimizer: paged_lion_32bit", "paged", less},
            {axolotl + "rl: grpo", "generating with transformers", more},
            {axolotl + "plugins: [axolotl.integrations.kd.KDPlugin]", "KDPlugin", unknown},
            {axolotl + "model_config: {num_hidden_layers: 2}", "num_hidden_layers", unknown},
-           {axolotl + "sample_packing: true", "sample_packing", none},
+           {axolotl + "batch_flattening: true", "batch_flattening", none},
            {axolotl + "fsdp_config: {auto_wrap_policy: SIZE_BASED_WRAP}", "SIZE_BASED_WRAP", unknown},
            {factory + "finetuning_type: oft", "oft", unknown},
            {factory + "finetuning_type: full, use_galore: true", "use_galore", unknown},
@@ -55,7 +55,7 @@ TEST_CASE("each tool's settings that are not modelled are named, and survive sto
            {"deepspeed: {zero_optimization: {stage: 2, zenflow: {topk_ratio: 0.1}}}", "ZenFlow", unknown},
            {"deepspeed: {optimizer: {type: Adagrad}}", "Adagrad", unknown},
            {"deepspeed: {wall_clock_breakdown: true}", "timers", none},
-           {"model: {model_type: internvl, text_config: {}}", "vision tower", more},
+           {"model: {model_type: mine, text_config: {model_type: llama}, vision_config: {}}", "vision tower", more},
        }) {
     INFO(keys);
     const Scenario job = jobs(keys);
@@ -65,18 +65,42 @@ TEST_CASE("each tool's settings that are not modelled are named, and survive sto
   CHECK(jobs(axolotl + "adapter: lora, lora_r: 8, lora_dropout: 0.0, wandb_project: x").unmodelled.empty());
 }
 
+TEST_CASE("each tool's packing and optimizers are taken by its own names") {
+  const Jobs jobs;
+  const std::string axolotl = kAxolotl, factory = kLlamaFactory, trl = kTrl;
+  for (const auto& [keys, packs] :
+       std::vector<std::pair<std::string, bool>>{{axolotl + "sample_packing: true", true},
+                                                 {factory + "neat_packing: true", true},
+                                                 {factory + "packing: true", false},
+                                                 {trl + "packing: true", true},
+                                                 {trl + "packing: true, packing_strategy: wrapped", false}}) {
+    INFO(keys);
+    const Scenario job = jobs(keys);
+    CHECK(job.packing == packs);
+    CHECK_FALSE(job.padded);
+    CHECK(job.unmodelled.empty());
+  }
+  CHECK(jobs(axolotl + "optimizer: adafactor").optimizer == OptimizerKind::adafactor);
+  CHECK(jobs(axolotl + "optimizer: muon").optimizer == OptimizerKind::muon);
+  CHECK(jobs(factory + "use_muon: true").optimizer == OptimizerKind::muon);
+  CHECK(jobs(trl + "optim: paged_adamw_32bit").optimizer == OptimizerKind::paged_adamw);
+  CHECK(jobs(trl + "max_length: null", "lengths: [10, 5000]").seq_len == 5000);
+}
+
 TEST_CASE("an override replaces what is not modelled") {
   const Jobs jobs;
-  const std::string adafactor = std::string(kAxolotl) + "optimizer: adafactor";
-  CHECK(jobs(adafactor, "optimizer: adamw_fused").unmodelled.empty());
-  CHECK(jobs(adafactor, "seq_len: 64").unmodelled.size() == 1);
-  CHECK(jobs.stored(jobs(adafactor), "optimizer: lion").unmodelled.empty());
+  const std::string adagrad = std::string(kAxolotl) + "optimizer: adagrad";
+  CHECK(jobs(adagrad, "optimizer: adamw_fused").unmodelled.empty());
+  CHECK(jobs(adagrad, "seq_len: 64").unmodelled.size() == 1);
+  CHECK(jobs.stored(jobs(adagrad), "optimizer: lion").unmodelled.empty());
 
   const Scenario compiled = jobs("deepspeed: {compile: {deepcompile: true}}");
   CHECK(jobs.stored(compiled, "framework: fsdp2, zero_stage: 3").unmodelled.empty());
   CHECK(jobs.stored(compiled, "deepspeed: {gradient_clipping: 1}").unmodelled.empty());
   CHECK(jobs.stored(compiled, "deepspeed: {compile: {deepcompile: true}}").unmodelled.size() == 1);
-  CHECK(jobs.stored(jobs("model: {model_type: internvl, text_config: {}}"), "model: gemma-3-1b").unmodelled.empty());
+  CHECK(jobs.stored(jobs("model: {model_type: mine, text_config: {model_type: llama}, vision_config: {}}"),
+                    "model: gemma-3-1b")
+            .unmodelled.empty());
   check_refused("unmodelled: [adafactor]", "unmodelled");
 }
 

@@ -174,7 +174,7 @@ class ScenarioDice {
     maybe(2, "kernels", {"eager", "fused", "compiled"});
     maybe(3, "loss", {"hf", "fused_ce", "fused_linear_ce"});
     maybe(3, "optimizer", {"adamw_foreach", "adamw_loop", "adamw_8bit", "lion", "sgd"});
-    maybe(8, "optimizer", {"muon"});
+    maybe(8, "optimizer", {"muon", "adafactor", "paged_adamw_8bit"});
     maybe(8, "recompute", {"per_op"});
     maybe(5, "moment_dtype", {"bf16"});
     maybe(5, "cuda_graphs", {"attn, mlp, moe_router, moe_preprocess", "moe", "full_iteration"});

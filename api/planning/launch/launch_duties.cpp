@@ -171,6 +171,7 @@ void add_speed_ups(const Scenario& job, ScriptLines& duties) {
 
 void add_transformers_model(const Scenario& job, ScriptLines& duties) {
   duties.add(fmt::format("make sequences of at most {} tokens", job.seq_len));
+  duties.add_if(job.packing, "pack samples into them, each with position_ids of its own");
   add_loading(job, duties);
   if (has_experts(*job.model)) add_experts(job, duties);
   duties.add_if(job.loss != LossKind::hf, fmt::format("compute the loss as {}", name_of(job.loss)));

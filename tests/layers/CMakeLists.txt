@@ -1,0 +1,1 @@
+rankcast_test(layers rankcast_planning rankcast_calibrate)
