@@ -28,7 +28,9 @@ def trainer(framework, gpus, **keys):
 def zero(stage, gpus=8, offload=(), **keys):
     automatic = ["train_micro_batch_size_per_gpu", "train_batch_size", "gradient_accumulation_steps"]
     settings = {"stage": stage} | {f"offload_{what}": {"device": "cpu", "pin_memory": True} for what in offload}
-    config = dict.fromkeys([*automatic, "gradient_clipping"], "auto") | {"bf16": {"enabled": True}}
+    config = dict.fromkeys([*automatic, "gradient_clipping"], "auto") | {
+        keys.get("precision", "bf16"): {"enabled": True}
+    }
     return trainer("deepspeed", gpus, deepspeed=config | {"zero_optimization": settings}, **keys)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from fixtures import PYTHON, dry_run, lines_of, tokens_per_gpu, write_model, write_texts
-from jobs import JOBS, LLAMA, MIXTRAL, PURE, job, trainer
+from jobs import JOBS, LLAMA, MIXTRAL, PURE, job, trainer, zero
 
 pytestmark = pytest.mark.skipif(not PYTHON, reason="set RANKCAST_TORCH_PYTHON")
 
@@ -34,6 +34,7 @@ OTHER_JOBS = {
     "trainer-fsdp2": trainer("fsdp2", 8),
     "qlora": trainer("ddp", 1, lora_rank=16, quantize=True),
     "quantised": trainer("ddp", 1, lora_rank=16, model=LLAMA | {"quantization_config": FOUR_BITS}),
+    "zero3-fp16": zero(3, model=LLAMA | {"num_hidden_layers": 1}, precision="fp16"),
     "liger": trainer("ddp", 1, kernels="fused"),
     "even": LOOPING_EXPERTS,
     "skewed": LOOPING_EXPERTS,
@@ -41,7 +42,7 @@ OTHER_JOBS = {
     "learned": LOOPING_EXPERTS,
 }
 ROUTINGS = {"skewed": {"skew": 2}, "counted": {"counts": [[2, 2, 1, 1, 1, 1, 0, 0]]}, "learned": {"concentration": 40}}
-TWISTS = ["plain", "compile", "graph", "huge", "leak", "no-optimizer", "raise", "on-cpu"]
+TWISTS = ["plain", "compile", "graph", "fp16", "expandable", "huge", "leak", "no-optimizer", "raise", "on-cpu"]
 UNCACHED = {
     "no-config": "import transformers; transformers.AutoModelForCausalLM.from_pretrained('nobody/nothing')",
     "no-tokenizer": "import transformers; transformers.AutoTokenizer.from_pretrained('nobody/only-config')",
@@ -67,6 +68,7 @@ def recordings(tmp_path_factory):
             "gpus": scenario["gpus"],
             "routing": ROUTINGS.get(name, {"skew": 1}),
         }
+    jobs["dpo"] = {"command": [str(HERE / "scripts/dpo.py"), str(write_model(work / "model"))], "gpus": 8}
     for name, script in UNCACHED.items():
         (work / f"{name}.py").write_text(script)
         jobs[name] = {"command": [f"{name}.py"]}
@@ -117,7 +119,7 @@ def test_the_script_agrees_with_its_scenario(rankcast, recordings, name):
     assert tokens_per_gpu(recorded) == tokens_per_gpu(lowered)
 
 
-@pytest.mark.parametrize("name", ["plain", "fsdp2", "trainer-fsdp2", "zero3", "qlora", "compile"])
+@pytest.mark.parametrize("name", ["plain", "fsdp2", "trainer-fsdp2", "zero3", "qlora", "compile", "dpo", "zero3-fp16"])
 def test_a_program_has_the_peak_that_pytorchs_allocator_saw(rankcast, recordings, name):
     steady = rankcast.json("simulate", program_of(recordings, name))["phases"]["steady_step"]
     assert steady["tensor_bytes"] == pytest.approx(
@@ -137,6 +139,12 @@ def test_other_libraries_kernels_are_recorded(recordings):
     assert "_rms_norm_forward_kernel" in kernel_names(program_of(recordings, "liger"))
     compiled = kernel_names(program_of(recordings, "compile"))
     assert any(name.startswith("triton_") and "gelu" in name for name in compiled) and "aten::gelu" not in compiled
+
+
+def test_the_scripts_precision_and_allocator_are_kept(recordings):
+    (scaled,), (expandable,) = (lines_of(program_of(recordings, name), "format") for name in ("fp16", "expandable"))
+    assert scaled["job"]["compute_dtype"] == "fp16" and "allocator" not in scaled
+    assert expandable["allocator"] == "expandable_segments"
 
 
 def test_a_cuda_graph_replays_what_was_captured(rankcast, recordings):

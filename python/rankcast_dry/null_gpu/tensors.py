@@ -25,7 +25,11 @@ _BYTES = (torch.uint8, torch.int8)
 def unobserved() -> Iterator[None]:
     """Work on the side, which neither the recording nor autograd sees."""
     with runtime.muted(), torch._C.DisableTorchFunction(), torch.no_grad(), torch._C._DisableAutocast():
-        yield
+        torch._C._autograd._enable_record_function(False)
+        try:
+            yield
+        finally:
+            torch._C._autograd._enable_record_function(True)
 
 
 def local(value: Any) -> Any:

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from rankcast_dry.diagnosis import report_uncaught_exceptions
+from rankcast_dry.garbage import collection_paused
 
 # The module to patch, and the functions of this package that do it.
 _PATCHES = {
@@ -81,7 +82,8 @@ class _PatchingLoader:
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ == "torch":
             _run("versions.prepare_for_torch", module)
-        self._loader.exec_module(module)
+        with collection_paused():
+            self._loader.exec_module(module)
         for patch in _PATCHES.pop(module.__name__, []):
             _run(patch, module)
 

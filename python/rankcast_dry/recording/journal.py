@@ -87,7 +87,12 @@ class Journal:
         self.add(Operation(line, stream))
 
     def host_task(self, task: str) -> None:
-        if self.tracing:
+        if not self.tracing:
+            return
+        position, last = self.notes[-1]
+        if position == log.size and isinstance(last, Operation) and last.line.get("host_task") == task:
+            last.line["repeats"] = last.line.get("repeats", 1) + 1
+        else:
             self.add(Operation({"host_task": task}, None))
 
 

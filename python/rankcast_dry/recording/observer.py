@@ -10,6 +10,7 @@ import time
 from typing import Any
 
 import torch
+from torch._C._autograd import _enable_record_function
 from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.overrides import TorchFunctionMode
@@ -25,6 +26,7 @@ from rankcast_dry.recording.summary import finish
 from rankcast_dry.sources import main_frame, source_of
 
 _PROGRESS_S = 0.5
+_NARROW, _RECORD_STREAM = torch.Tensor.narrow, torch.Tensor.record_stream
 
 steps = Steps(finish)
 
@@ -44,13 +46,22 @@ def _after_call(function: Any, args: Any, kwargs: dict[str, Any], result: Any, s
             stream = (*args, *kwargs.values())[1]
             handle = torch.cuda.Stream(stream_id=stream.stream_id, device_index=stream.device_index, device_type=1)
             journal.add(RecordStream(local(args[0]).untyped_storage().data_ptr(), handle.cuda_stream))
-    elif name == "narrow":  # as in DeepSpeed's loops over ranks and parameters
-        journal.host_task("tensor_visit")
     elif log.size > start and name != "backward":
         journal.calls.append(Call(start, log.size, name, source_of(sys._getframe(1))))
         if name == "embedding" and journal.section == "forward" and torch.is_grad_enabled():
             steps.tokens[args[1].shape[0]] += args[0].numel()
         provide_values(function, name, args, kwargs, result)
+
+
+@_never_compiled
+def _narrow(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """DeepSpeed calls it for each rank and parameter, which would be most of the profiler's events."""
+    journal.host_task("tensor_visit")
+    _enable_record_function(tensor.requires_grad)
+    try:
+        return _NARROW(tensor, *args, **kwargs)
+    finally:
+        _enable_record_function(True)
 
 
 class _Calls(TorchFunctionMode):
@@ -60,14 +71,13 @@ class _Calls(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
             return function(*args, **kwargs)
+        if function is _NARROW and journal.tracing:
+            return _narrow(*args, **kwargs)
         start = log.size
         result = function(*args, **kwargs)
-        if log.size > start or function in _NOTED:
+        if log.size > start or function is _RECORD_STREAM:
             _after_call(function, args, kwargs, result, start)
         return result
-
-
-_NOTED = (torch.Tensor.record_stream, torch.Tensor.narrow)
 
 
 class _Engine(torch._C._ImperativeEngine):

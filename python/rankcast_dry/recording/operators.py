@@ -15,6 +15,7 @@ import torch
 from torch._C._autograd import _disable_profiler, _enable_profiler, _prepare_profiler
 from torch._C._profiler import ProfilerActivity, ProfilerConfig, ProfilerState, _EventType, _ExperimentalConfig
 
+from rankcast_dry.garbage import collection_paused
 from rankcast_dry.null_gpu.runtime import log
 from rankcast_dry.null_gpu.tensors import distinct_elements
 from rankcast_dry.recording.journal import journal
@@ -96,8 +97,15 @@ class Profile:
         if not journal.tracing:
             return
         journal.tracing, log.tell_profiler = False, None
-        result = _disable_profiler()
-        self._visit(result.experimental_event_tree(), None, None, 0)
+        with collection_paused():
+            result = _disable_profiler()
+            self._visit(result.experimental_event_tree(), None, None, 0)
+
+    def drain(self) -> None:
+        """The profiler's events take far more memory than what is kept of them."""
+        if journal.tracing and not torch.cuda.is_current_stream_capturing():
+            self.stop()
+            self.start()
 
     def _visit(self, events: list[Any], caller: Any, node: Node | None, depth: int) -> int | None:
         """Returns the first entry among the events and their descendants. `caller` is the innermost operator."""

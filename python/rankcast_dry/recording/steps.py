@@ -87,9 +87,8 @@ class Steps:
             self._enter_next_step()
         elif journal.section != "forward" or self._has_sent:
             self._has_sent = False
-            if journal.section == "step" and journal.tracing and not torch.cuda.is_current_stream_capturing():
-                self.profile.stop()  # its events take far more memory than what is kept of them
-                self.profile.start()
+            if journal.section == "step":
+                self.profile.drain()
             self._enter("forward")
 
     def _enter_next_step(self) -> None:

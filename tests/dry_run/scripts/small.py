@@ -8,6 +8,8 @@ import torch.distributed as dist
 
 twists = set(sys.argv[1:])
 device = "cpu" if "on-cpu" in twists else "cuda"
+if "expandable" in twists:
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
 if "RANK" in os.environ:
     dist.init_process_group("nccl")
 model = torch.nn.Sequential(
@@ -18,19 +20,22 @@ if dist.is_initialized():
 forward = torch.compile(model) if "compile" in twists else model
 optimizer = torch.optim.AdamW(model.parameters(), fused=True, capturable="graph" in twists)
 tokens = torch.randint(1000, (4, 512), device=device)
+scaler = torch.amp.GradScaler(enabled="fp16" in twists)
 kept = []
 
 
 def step():
-    logits = forward(tokens)
+    with torch.autocast("cuda", torch.float16, enabled="fp16" in twists):
+        logits = forward(tokens)
     if "huge" in twists:
         logits = logits + torch.zeros(21 << 30, device="cuda").sum()  # too large
     if "leak" in twists:
         kept.append(logits.detach())
     loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), tokens.flatten())
-    loss.backward()
+    scaler.scale(loss).backward()
     if "no-optimizer" not in twists:
-        optimizer.step()
+        scaler.step(optimizer)
+        scaler.update()
     optimizer.zero_grad()
 
 

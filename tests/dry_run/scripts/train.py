@@ -95,6 +95,7 @@ def train_in_trainer(job, folder):
         "gradient_accumulation_steps": passes,
         "gradient_checkpointing": job.get("recompute") == "full",
         "bf16": "precision" not in job,
+        "fp16": job.get("precision") == "fp16",
         "deepspeed": job.get("deepspeed"),
         "use_liger_kernel": job.get("kernels") == "fused",
     }
