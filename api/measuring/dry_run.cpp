@@ -123,6 +123,14 @@ DryRun record_and_price(const DryRunRequest& request, const Surroundings& job) {
   return run;
 }
 
+/// Otherwise a scenario means the newest, which may keep other tensors than the script's.
+ScenarioRequest on_releases_of(const DryRun& run, ScenarioRequest scenario) {
+  for (const auto& [name, version] : run.versions) {
+    if (name == "transformers" || name == "trl" || name == "deepspeed") scenario.keys["versions"][name] = version;
+  }
+  return scenario;
+}
+
 }  // namespace
 
 DryRun dry_run(const DryRunRequest& request) {
@@ -141,7 +149,11 @@ DryRun dry_run(const DryRunRequest& request) {
   const Simulation lowered = simulate(request.scenario, {.by_module = true});
   const Scenario& job = lowered.scenario();
   DryRun run = record_and_price(request, {job.machine, job.gpus, job.routing, job.routing_skew});
-  run.difference = difference(run.priced, lowered);
+  if (job.versions.is_null()) {
+    run.difference = difference(run.priced, simulate(on_releases_of(run, request.scenario), {.by_module = true}));
+  } else {
+    run.difference = difference(run.priced, lowered);
+  }
   return run;
 }
 

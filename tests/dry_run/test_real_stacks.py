@@ -43,8 +43,16 @@ OTHER_JOBS = {
 }
 ROUTINGS = {"skewed": {"skew": 2}, "counted": {"counts": [[2, 2, 1, 1, 1, 1, 0, 0]]}, "learned": {"concentration": 40}}
 TWISTS = ["plain", "compile", "graph", "fp16", "expandable", "huge", "leak", "no-optimizer", "raise", "on-cpu"]
-UNCACHED = {
+SPAWN = f"import runpy, torch; torch.multiprocessing.spawn(lambda rank: runpy.run_path({SMALL!r}), nprocs=4)"
+FROM_THE_HUB = {
     "no-config": "import transformers; transformers.AutoModelForCausalLM.from_pretrained('nobody/nothing')",
+    "no-weights": """import torch, transformers
+model = transformers.AutoModelForCausalLM.from_pretrained('nobody/only-config', dtype='bfloat16').cuda()
+optimizer, tokens = torch.optim.SGD(model.parameters()), torch.ones(1, 64, dtype=torch.long).cuda()
+while True:
+    model(tokens, labels=tokens).loss.backward()
+    optimizer.step()
+""",
     "no-tokenizer": "import transformers; transformers.AutoTokenizer.from_pretrained('nobody/only-config')",
 }
 
@@ -68,8 +76,10 @@ def recordings(tmp_path_factory):
             "gpus": scenario["gpus"],
             "routing": ROUTINGS.get(name, {"skew": 1}),
         }
+    (work / "spawn.py").write_text(SPAWN)
+    jobs["spawn"] = {"command": ["spawn.py"], "gpus": 0}
     jobs["dpo"] = {"command": [str(HERE / "scripts/dpo.py"), str(write_model(work / "model"))], "gpus": 8}
-    for name, script in UNCACHED.items():
+    for name, script in FROM_THE_HUB.items():
         (work / f"{name}.py").write_text(script)
         jobs[name] = {"command": [f"{name}.py"]}
     wanted = os.environ.get("RANKCAST_DRY_JOBS")
@@ -89,7 +99,9 @@ def recordings(tmp_path_factory):
     }
     (folder / "request.json").write_text(json.dumps(request))
     worker = [sys.executable, "-B", workers / "dry_worker.py", folder]
-    subprocess.run(worker, cwd=work, env=os.environ | {"HF_HOME": str(work)}, check=True)
+    # The lowering keeps cuBLAS's workspaces, as torch 2.11 does and 2.16 only on request.
+    environment = os.environ | {"HF_HOME": str(work), "TORCH_CUBLAS_WORKSPACE_CACHE": "1"}
+    subprocess.run(worker, cwd=work, env=environment, check=True)
     assert "ended without a step" in (outcome := (folder / "outcome.json").read_text()), outcome
     return folder
 
@@ -109,9 +121,9 @@ def kernel_names(program):
 
 @pytest.mark.parametrize("name", JOBS)
 def test_the_script_agrees_with_its_scenario(rankcast, recordings, name):
-    (rankcast.folder / "job.json").write_text(
-        json.dumps({key: value for key, value in JOBS[name].items() if key != "trainer"})
-    )
+    versions = {"transformers": outcome_of(recordings, name)["versions"]["transformers"]}
+    scenario = {key: value for key, value in JOBS[name].items() if key != "trainer"} | {"versions": versions}
+    (rankcast.folder / "job.json").write_text(json.dumps(scenario))
     recorded, lowered = rankcast.json("simulate", program_of(recordings, name)), rankcast.json("simulate", "job.json")
     memory, time = (recorded[key] / lowered[key] - 1 for key in ("peak_allocated_bytes", "step_time_s"))
     print(f"{name}: allocated memory {memory:+.2%}, step time {time:+.1%}")
@@ -131,6 +143,18 @@ def test_a_family_without_a_table_entry(rankcast, recordings):
     rankcast("simulate", "--model", OTHER_JOBS["unknown-family"]["model"], status=(2, 5))
     text = rankcast("simulate", program_of(recordings, "unknown-family")).stdout
     assert "modeling_diffllama.py:" in text and "lm_head" in text and "priced by their bytes" in text
+
+
+def test_spawn_gives_the_number_of_gpus(recordings):
+    collectives = lines_of(program_of(recordings, "spawn"), "collective")
+    assert outcome_of(recordings, "spawn")["gpus"] == 4 and "all_reduce" in {line["collective"] for line in collectives}
+
+
+def test_a_cached_config_is_enough(rankcast, recordings):
+    recorded = rankcast.json("simulate", program_of(recordings, "no-weights"))
+    lowered = rankcast.json("simulate", "--model", LLAMA, "--gpus", 1, "--framework", "ddp", "--precision", "bf16_pure")
+    weights = (report["peak"]["bytes_by_category"]["weights"] for report in (recorded, lowered))
+    assert next(weights) == pytest.approx(next(weights), rel=0.001)
 
 
 def test_other_libraries_kernels_are_recorded(recordings):
@@ -200,10 +224,12 @@ def test_failures_say_why(recordings, name, expected):
 
 
 def test_python_with_a_scenario_and_every_output(rankcast):
-    (rankcast.folder / "job.json").write_text(json.dumps(JOBS["fsdp2"]))
+    (rankcast.folder / "job.json").write_text(json.dumps(JOBS["fsdp2-mixtral"]))
     outputs = ["--program", "job.jsonl", "--html", "job.html", "--trace", "trace.json"]
     report = dry_run(rankcast, "job.json", *outputs, command=["python", TRAIN, "job.json"])
-    assert report["gpus"] == 8 and report["recording"]["confinement"] == "namespaces" and report["difference"]["totals"]
+    assert report["gpus"] == 8 and report["recording"]["confinement"] == "namespaces"
+    allocated = report["difference"]["totals"][0]  # with the script's own release of transformers
+    assert allocated["recorded"] == pytest.approx(allocated["lowered"], rel=0.002)
     assert rankcast.json("simulate", "job.jsonl")["step_time_s"] == report["step_time_s"]
     assert rankcast.json("simulate", "job.jsonl", "--machine", "dgx-a100")["step_time_s"] > report["step_time_s"]
     assert "aten::mm" in (rankcast.folder / "trace.json").read_text() and (rankcast.folder / "job.html").exists()

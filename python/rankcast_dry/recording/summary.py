@@ -22,10 +22,8 @@ _NOTABLE_GROWTH = 0.01  # of the peak, in one step
 
 
 def _versions() -> dict[str, str]:
-    modules = {name: sys.modules.get(name) for name in (*_LIBRARIES, "megatron.core")}
-    return {
-        name: str(module.__version__) for name, module in modules.items() if module and "__version__" in vars(module)
-    }
+    found = {name: getattr(sys.modules.get(name), "__version__", None) for name in (*_LIBRARIES, "megatron.core")}
+    return {name: str(version) for name, version in found.items() if version}
 
 
 def _compute_dtype(operations: list[Operation]) -> str:
