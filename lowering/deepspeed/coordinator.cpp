@@ -28,13 +28,15 @@ struct ModuleTrace {
   std::vector<Step> repeat;                             // the next step that enters the same module
   std::vector<Step> upcoming;                           // by module: its next entry
 
-  explicit ModuleTrace(const ModuleHooks& hooks) : upcoming(hooks.module_count(), kNone) {
+  /// The modules from `first_other` on are those of other models, whose engines count their own.
+  ModuleTrace(const ModuleHooks& hooks, ModuleId first_other) : upcoming(hooks.module_count(), kNone) {
     std::vector<ModuleId> order;
     for (const Hook& hook : hooks.in_order()) {
       if (!is_entry(hook)) continue;
       for (const LocalId id : hooks.fetched_by(hook.module)) uses.push_back({id, static_cast<Step>(order.size())});
-      own_before.push_back(own_before.back() + hooks.own_elements(hook.module));
-      subtree_before.push_back(subtree_before.back() + hooks.subtree_elements(hook.module));
+      const bool own = hook.module < first_other;
+      own_before.push_back(own_before.back() + (own ? hooks.own_elements(hook.module) : 0));
+      subtree_before.push_back(subtree_before.back() + (own ? hooks.subtree_elements(hook.module) : 0));
       order.push_back(hook.module);
     }
     repeat.resize(order.size());
@@ -61,7 +63,7 @@ class Coordinator {
         predicts_(state != TraceState::recording && keeps_trace(engine.lowering.loop)),
         releases_recomputed_(releases_of(engine.scenario.versions).deepspeed.releases_recomputed &&
                              engine.scenario.recompute == Recompute::full),
-        trace_(hooks),
+        trace_(hooks, static_cast<ModuleId>(engine.scenario.model->modules.size())),
         states_(shards.size()),
         active_(hooks.module_count()) {
     for (const ModuleTrace::Use& use : trace_.uses) {
@@ -240,6 +242,7 @@ class Coordinator {
     }
     for (const LocalId id : hooks_.fetched_by(module)) {
       if (!forward) drop_view(id);
+      if (forward && module == kRootModule && !hooks_.is_leaf(module)) continue;  // external, and so never released
       if (shards_[id].persistent || states_[id].presence != Presence::present || in_use(id)) continue;
       if (!predicts_ || (states_[id].fetched_for <= step_ && !reused_soon(id, module))) release(id);
     }
@@ -268,6 +271,7 @@ class Coordinator {
   /// DeepSpeed measures the distance as the released module would: after a leaf, every module counts with all its
   /// descendants, and entering a container that holds the leaf is already a reuse; otherwise leaves count as nothing.
   [[nodiscard]] bool reused_soon(LocalId id, ModuleId released) const {
+    if (engine_.parameters[id].model != 0) return false;
     const bool recursive = hooks_.is_leaf(released);
     const std::vector<Count>& before = recursive ? trace_.subtree_before : trace_.own_before;
     for (const ModuleId holder : hooks_.holders(id)) {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "model/specs/releases.hpp"
+
 namespace rankcast::zero {
 
 using Pattern = kernel::Opaque::Pattern;
@@ -65,6 +67,11 @@ void GradientNorm::read_result() {
 
 void GradientNorm::scan_with_masks(const Operand& gradient) {
   if (!engine_.torch()) return;
+  if (!engine_.offloads_optimizer() && releases_of(engine_.scenario.versions).deepspeed.scans_by_extremes) {
+    for (int extreme = 0; extreme < 2; ++extreme)
+      engine_.torch_kernel(Pattern::reduction, {in(gradient), inout(overflow_)});
+    return;
+  }
   ProgramBuilder& builder = engine_.builder;
   const Operand values = engine_.cast(gradient, DType::fp32, "overflow scan's fp32 copy");
   std::array<Operand, 3> masks;

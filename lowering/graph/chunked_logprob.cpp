@@ -84,10 +84,24 @@ void log_probability_gradients(Tracer& t, Step& step, const Tensor& hidden, cons
   step.dx[1] = dw && weight.dtype != DType::fp32 ? t.copy("head gradient", dw, weight.dtype) : dw;
 }
 
+/// Where the loss gathers the head itself, a pass without gradients does so beside the copy that the policy's has
+/// saved.
+Tensor head_weight(Tracer& t) {
+  const Tensor weight = t.weight(t.model.head.weight);
+  if (t.tape.recording || t.running_model != 0 || t.loop.generates || !loss_gathers_head(t.scenario)) return weight;
+  const Count ranks = t.placement.size(GroupRole::shard), share = ceil_div(weight.elements.scale, ranks);
+  const Tensor again = t.empty("head, gathered again", {weight.dtype, share * ranks});
+  t.builder.all_gather(t.group(GroupRole::shard), weight.slice(0, share), again);
+  return again.part(0, weight.shape());
+}
+
 }  // namespace
 
 void chunked_log_probabilities(Tracer& t, const Tensor& hidden, const Tensor& labels) {
-  const ModuleCall call(t, t.model.head.module);
+  // TRL does not call the head. ZeRO-3 holds it for the whole model, and for FSDP the call stands for its own gather.
+  const ModuleCall call(t, t.code.custom_linear ? kNone : t.model.head.module);
+  const auto scope =
+      t.builder.within(t.model.head.module + t.running_model * static_cast<ModuleId>(t.model.modules.size()));
   // The last token of a sequence has no label, and neither has its prompt.
   const auto answer = static_cast<Count>(std::ceil(static_cast<double>(t.layout.length) * (1 - t.loop.prompt_share)));
   const Count scored =
@@ -95,7 +109,7 @@ void chunked_log_probabilities(Tracer& t, const Tensor& hidden, const Tensor& la
   t.builder.read_back(labels.slice(0, 1));  // indexing by a mask waits for its count
   const Tensor x =
       gather(t, narrow(t, hidden, hidden.shape()), labels, hidden.shape().tall(scored), "hidden states with labels");
-  const Tensor weight = t.weight(t.model.head.weight);
+  const Tensor weight = head_weight(t);
 
   const Tensor statistics = t.zeros("logit statistics", {DType::fp32, scored, 4});
   LogitTiles(t, x, weight).for_each(false, [&](const LogitTile& tile) {

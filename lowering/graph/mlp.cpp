@@ -71,9 +71,8 @@ Tensor activate_gated(Tracer& t, const Tensor& gate, const Tensor& up, Activatio
   Tensor y = t.compute(kernel, "gated activation", gate.shape(), {gate, up});
   kernel.direction = Direction::backward;
   return t.tape.record(std::move(y), {gate.slot, up.slot}, [&t, kernel, gate, up](Step& step) {
-    // Liger's kernel overwrites what it has saved.
-    step.dx[0] = t.code.liger ? gate : t.empty("gate gradient", gate.shape());
-    step.dx[1] = t.code.liger ? up : t.empty("up gradient", up.shape());
+    step.dx[0] = t.code.overwrites_gate ? gate : t.empty("gate gradient", gate.shape());
+    step.dx[1] = t.code.overwrites_gate ? up : t.empty("up gradient", up.shape());
     t.builder.launch(kernel, {step.dy[0], gate, up, out(step.dx[0]), out(step.dx[1])});
   });
 }

@@ -73,7 +73,9 @@ class Fsdp {
       if (offloaded(shard)) builder_.allocate(shard.gradient);
     }
     for (std::size_t unit = 0; unit < units_.size(); ++unit) {
-      if (stays_gathered(unit)) gathers_.require(unit, Direction::backward);
+      if (!stays_gathered(unit)) continue;
+      builder_.wait_stream(Stream::gather, Stream::compute);
+      gathers_.require(unit, Direction::backward);
     }
     builder_.synchronize();
   }

@@ -47,7 +47,7 @@ class TuningRules : Rules {
            "TRL does not run Megatron's model", "Use another framework, or leave it out");
     forbid(job_.loss == LossKind::chunked_logprob && job_.tp > 1 && !job_.spec().has_zero_config(), "loss",
            "TRL's loss needs the whole head, which tensor parallelism splits here", "Use fused_linear_ce or hf");
-    forbid(job_.attention == AttentionKind::sdpa && job_.spec().runs_transformers() &&
+    forbid(job_.attention == AttentionKind::sdpa && job_.runtime == Runtime::torch && job_.spec().runs_transformers() &&
                lacks_sdpa_in_release(model_, job_.versions),
            "attention", "this release of transformers has no sdpa for gemma2",
            "Use eager or flash, or name an older one in versions");
@@ -250,6 +250,9 @@ void check_tuning(const Scenario& job) { TuningRules(job).check(); }
 
 void report_tuning(const Scenario& job, Settings& settings) {
   report_releases(job, settings);
+  if (job.precision == Precision::bf16_pure && !job.autocast && job.runtime == Runtime::torch &&
+      precision_policy(job).autocast)
+    settings.note("autocast true: without it, fp32 adapters compute in fp32 and each saves an fp32 copy of its input");
   report_idle_tuning(job, settings);
   report_objective(job, settings);
 }

@@ -12,6 +12,8 @@ Implementation transformers_code(const Scenario& job) {
   const TransformersRelease& release = releases_of(job.versions).transformers;
   const std::string& family = job.model->family;
   return {.liger = job.kernels == Kernels::fused,
+          // liger_kernel/ops/swiglu.py. Others who fuse a model leave its MLP alone, and need more.
+          .overwrites_gate = job.kernels == Kernels::fused && releases_of(job.versions).names_liger,
           // liger_kernel/ops/fused_linear_cross_entropy.py, for 16-bit logits from Ampere on.
           .adds_head_gradient_in_place = release.has_recent_liger && job.machine->device.supports(DType::bf16),
           // deepspeed/runtime/zero/linear.py, LinearFunctionForZeroStage3.

@@ -22,6 +22,7 @@ struct Implementation {
   bool compiled = false;
   bool transformer_engine = false;  // the layers are Transformer Engine's
   bool liger = false;               // the fused kernels are patched into eager code
+  bool overwrites_gate = false;     // the fused activation's gradients replace what it has saved
   bool fuses_dropout_add = false;
   bool adds_head_gradient_in_place = true;  // in the fused linear loss; else through an fp32 copy for each chunk
 

@@ -70,7 +70,10 @@ void keep_as_loaded(PrecisionPolicy& types, const Scenario& job) {
   if (job.lora_rank > 0 && job.adapter_dtype) types.trained = types.adapters;  // tools cast all that they train
   const bool pure = job.precision == Precision::bf16_pure && !job.load_dtype;
   set_master(types, trains_only_adapters(job) && !pure ? types.adapters : types.trained);
-  types.autocast = job.autocast.value_or(job.precision != Precision::bf16_pure) && types.compute != DType::fp32;
+  // A loop of one's own is taken not to leave its adapters' matmuls in fp32.
+  const bool usual =
+      job.precision != Precision::bf16_pure || (job.lora_rank > 0 && job.training_loop == LoopKind::plain);
+  types.autocast = job.autocast.value_or(usual) && types.compute != DType::fp32;
 }
 
 /// FSDP's mixed precision. accelerate also widens the shards that are trained, and turns autocast on,

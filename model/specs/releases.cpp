@@ -19,7 +19,7 @@ namespace {
 
 // The newest first.
 constexpr auto kTransformersReleases = std::to_array<TransformersRelease>({
-    {.name = "5.27", .unsorts_by_copy = true, .softcaps_in_sdpa = false},
+    {.name = "5.27", .unsorts_by_copy = true, .softcaps_in_sdpa = false, .deepspeed = "0.20"},
     {.name = "5.17"},
     {.name = "4.57", .stacks_experts = false, .has_recent_liger = false},
 });
@@ -29,7 +29,7 @@ constexpr auto kTrlReleases = std::to_array<TrlRelease>({
     {.name = "1.3", .fuses_head = false},
 });
 constexpr auto kDeepSpeedReleases = std::to_array<DeepSpeedRelease>({
-    {.name = "0.20", .keeps_fp32_parameters = true, .releases_recomputed = true},
+    {.name = "0.20", .keeps_fp32_parameters = true, .releases_recomputed = true, .scans_by_extremes = true},
     {.name = "0.19"},
 });
 
@@ -83,8 +83,13 @@ const Row& nearest_release(const std::array<Row, kCount>& rows, const Value& ver
 }  // namespace
 
 Releases releases_of(const Value& versions) {
-  return {nearest_release(kTransformersReleases, versions, "transformers"),
-          nearest_release(kTrlReleases, versions, "trl"), nearest_release(kDeepSpeedReleases, versions, "deepspeed")};
+  const TransformersRelease& transformers = nearest_release(kTransformersReleases, versions, "transformers");
+  const DeepSpeedRelease& deepspeed =
+      stated_release(versions, "deepspeed") != nullptr
+          ? nearest_release(kDeepSpeedReleases, versions, "deepspeed")
+          : *std::ranges::find(kDeepSpeedReleases, transformers.deepspeed, &DeepSpeedRelease::name);
+  return {transformers, nearest_release(kTrlReleases, versions, "trl"), deepspeed,
+          stated_release(versions, "liger-kernel") != nullptr};
 }
 
 std::string describe_release(const Value& versions, std::string_view package, std::string_view modelled) {

@@ -11,10 +11,11 @@ namespace rankcast {
 
 struct TransformersRelease {
   std::string_view name;
-  bool stacks_experts = true;    // else each expert has linear layers, which PEFT and bitsandbytes replace
-  bool unsorts_by_copy = false;  // integrations/moe.py, _unsort
-  bool softcaps_in_sdpa = true;  // it lets Gemma 2 use sdpa, and drops the cap
-  bool has_recent_liger = true;  // the Liger of its time adds the head's gradient in place
+  bool stacks_experts = true;           // else each expert has linear layers, which PEFT and bitsandbytes replace
+  bool unsorts_by_copy = false;         // integrations/moe.py, _unsort
+  bool softcaps_in_sdpa = true;         // it lets Gemma 2 use sdpa, and drops the cap
+  bool has_recent_liger = true;         // the Liger of its time adds the head's gradient in place
+  std::string_view deepspeed = "0.19";  // of its time
 };
 
 struct TrlRelease {
@@ -27,15 +28,18 @@ struct DeepSpeedRelease {
   std::string_view name;
   bool keeps_fp32_parameters = false;  // under zero.Init; runtime/zero/stage3.py, _is_kept_in_fp32
   bool releases_recomputed = false;    // frozen weights, however soon they are needed: ds_recompute_parameters
+  bool scans_by_extremes = false;      // for overflow, with no temporaries: runtime/utils.py, has_inf_or_nan
 };
 
 struct Releases {
   const TransformersRelease& transformers;
   const TrlRelease& trl;
   const DeepSpeedRelease& deepspeed;
+  bool names_liger = false;  // so fused kernels are its own, and not Unsloth's or another package's
 };
 
-/// The nearest to those of the key `versions`, and the newest of a package that it lacks. Throws InputError.
+/// The nearest to those of the key `versions`, and the newest of a package that it lacks; of DeepSpeed, the newest of
+/// transformers' time. Throws InputError.
 Releases releases_of(const Value& versions);
 
 /// "transformers 5.27", or "transformers 5.17 (the nearest to 5.6)".

@@ -39,7 +39,8 @@ TEST_CASE("a layer saves what transformers saves") {
   const std::string batch = R"("micro_batch": 3, "seq_len": 80, )";
   CHECK(saved_by_layer(llama, batch + R"("attention": "sdpa")") == 2'620'800);
   CHECK(saved_by_layer(llama, batch + R"("attention": "eager")") == 3'719'040);
-  CHECK(saved_by_layer(mixtral, batch + R"("experts": "grouped")") == Approx(3'536'176).epsilon(1e-4));
+  CHECK(saved_by_layer(mixtral, batch + R"("experts": "grouped", "versions": "transformers=5.17")") ==
+        Approx(3'536'176).epsilon(1e-4));
   CHECK(saved_by_layer(llama, batch + R"("recompute": "full")") == Bytes{3} * 80 * 256 * 2);
 }
 
