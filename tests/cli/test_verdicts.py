@@ -59,7 +59,11 @@ def test_a_small_effect_widens_the_ranges(rankcast):
 
 def test_a_vision_tower_that_is_not_modelled_needs_room(rankcast):
     tower = {"hidden_size": 1152, "num_hidden_layers": 27}
-    model = {"model_type": "internvl", "text_config": {"num_hidden_layers": 8}, "vision_config": tower}
+    model = {
+        "model_type": "ovis2",
+        "text_config": {"model_type": "qwen2", "num_hidden_layers": 8},
+        "vision_config": tower,
+    }
     words = ["simulate", "--model", model, "--zero-stage", "3"]
     roomy = rankcast.json(*words)
     assert any("vision tower" in warning for warning in roomy["warnings"])
