@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "model/specs/releases.hpp"
-
 namespace rankcast::zero {
 namespace {
 
@@ -61,8 +59,6 @@ class Coordinator {
         hooks_(hooks),
         shards_(shards),
         predicts_(state != TraceState::recording && keeps_trace(engine.lowering.loop)),
-        releases_recomputed_(releases_of(engine.scenario.versions).deepspeed.releases_recomputed &&
-                             engine.scenario.recompute == Recompute::full),
         trace_(hooks, static_cast<ModuleId>(engine.scenario.model->modules.size())),
         states_(shards.size()),
         active_(hooks.module_count()) {
@@ -137,15 +133,17 @@ class Coordinator {
     in_backward_ |= !forward;
     for (const LocalId id : needed) {
       await(id);
-      if (forward && in_backward_ && releases_recomputed_ && !engine_.parameters[id].trainable &&
-          !shards_[id].persistent)
+      if (forward && in_backward_ && engine_.scenario.recompute == Recompute::full &&
+          !engine_.parameters[id].trainable && !shards_[id].persistent)
         recomputed_.push_back(id);
       // DPO's pass without adapters gathers the same weights again, and saves nothing.
       if (forward && hooks_.saved_as_view(id) && !states_[id].saved) states_[id].viewed = true;
     }
     if (std::exchange(compute_must_join_, false)) emit(Action::join);
-    while (next_use_ < trace_.uses.size() && trace_.uses[next_use_].step <= step_) ++next_use_;
-    if (predicts_) prefetch(module / static_cast<ModuleId>(engine_.scenario.model->modules.size()));
+    const std::int32_t model = module / static_cast<ModuleId>(engine_.scenario.model->modules.size());
+    std::size_t& next_use = prefetchers_[model].next_use;
+    while (next_use < trace_.uses.size() && trace_.uses[next_use].step <= step_) ++next_use;
+    if (predicts_) prefetch(model);
     trace_.upcoming[module] = trace_.repeat[step_];
     ++step_;
   }
@@ -174,7 +172,7 @@ class Coordinator {
       }
       state.gather = static_cast<std::int32_t>(script_.gathers.size() - 1);
       script_.gathers.back().members.push_back(take_from_swap_buffer(id));
-      live_ += elements(id);
+      prefetchers_[engine_.parameters[id].model].live += elements(id);
       in_flight_ += elements(id);
       if (!engine_.on_device(shards_[id].place)) compute_must_join_ = true;
     }
@@ -204,25 +202,26 @@ class Coordinator {
   }
 
   /// The budget is renewed at every entry, so it is the live limit and not the bucket that ends the run ahead.
-  /// Each model has an engine of its own.
   void prefetch(std::int32_t model) {
     const DeepSpeedConfig& config = engine_.config;
     const Count bucket = config.allgather_sequential ? 1 : config.prefetch_bucket_size;
     if (bucket <= 0) return;
-    const Count budget = std::min(config.max_live_parameters - live_, bucket);
-    for (Count taken = 0; next_use_ < trace_.uses.size() && taken < budget; ++next_use_) {
-      const ModuleTrace::Use& use = trace_.uses[next_use_];
-      if (waits_on_disk(use.parameter) || engine_.parameters[use.parameter].model != model) break;
+    auto& [next_use, live] = prefetchers_[model];
+    const Count budget = std::min(config.max_live_parameters - live, bucket);
+    for (Count taken = 0; next_use < trace_.uses.size() && taken < budget; ++next_use) {
+      const ModuleTrace::Use& use = trace_.uses[next_use];
+      if (engine_.parameters[use.parameter].model != model) continue;
+      if (waits_on_disk(use.parameter)) break;
       states_[use.parameter].fetched_for = use.step;
       taken += choose(use.parameter);
     }
     launch_chosen();
-    if (engine_.scenario.offload_param == Offload::nvme) read_ahead();
+    if (engine_.scenario.offload_param == Offload::nvme) read_ahead(next_use);
   }
 
-  void read_ahead() {
+  void read_ahead(std::size_t next_use) {
     Count considered = 0;
-    for (std::size_t index = next_use_; index < trace_.uses.size() && considered <= 2 * in_flight_; ++index) {
+    for (std::size_t index = next_use; index < trace_.uses.size() && considered <= 2 * in_flight_; ++index) {
       if (free_slots_.empty() || held_swap_buffers_ >= engine_.config.offload_param.buffer_count) break;
       const LocalId id = trace_.uses[index].parameter;
       considered += elements(id);
@@ -293,24 +292,29 @@ class Coordinator {
     states_[id].saved |= states_[id].viewed;
     emit(std::exchange(states_[id].viewed, false) ? Action::leave_to_autograd : Action::release, id);
     states_[id].presence = Presence::absent;
-    live_ -= elements(id);
+    prefetchers_[engine_.parameters[id].model].live -= elements(id);
     if (shards_[id].on_disk) --held_swap_buffers_;
   }
 
   const Engine& engine_;
   const ModuleHooks& hooks_;
   const std::vector<Shard>& shards_;
-  bool predicts_, releases_recomputed_;
+  bool predicts_;
   bool in_backward_ = false;
-  std::vector<LocalId> recomputed_;  // frozen, and held until the next module leaves its backward pass
+  std::vector<LocalId> recomputed_;  // frozen, and held until a module ends its backward pass: ds_recompute_parameters
   ModuleTrace trace_;
   std::vector<ParameterState> states_;
   std::vector<Activity> active_;
   FetchScript script_;
 
   Step step_ = 0;
-  std::size_t next_use_ = 0;  // the head of the prefetch queue
-  Count live_ = 0, in_flight_ = 0;
+  // Each model has an engine, and so a prefetcher, of its own.
+  struct Prefetcher {
+    std::size_t next_use = 0;  // the head of its queue
+    Count live = 0;
+  };
+  std::vector<Prefetcher> prefetchers_ = std::vector<Prefetcher>(engine_.lowering.loop.other_models.size() + 1);
+  Count in_flight_ = 0;
   std::vector<LocalId> chosen_;
   std::vector<std::size_t> awaited_;  // members, by gather
   std::int32_t awaits_ = 0;

@@ -1,7 +1,6 @@
 #include "model/specs/precision.hpp"
 
 #include "machine/machine.hpp"
-#include "model/specs/releases.hpp"
 
 namespace rankcast {
 namespace {
@@ -93,7 +92,6 @@ void cast_for_each_use(PrecisionPolicy& types, const Scenario& job) {
 /// _cast_module_mixed_precision). A plain loop is taken to cast its adapters itself.
 void keep_wide_adapters(PrecisionPolicy& types, const Scenario& job) {
   if (job.lora_rank == 0 || !job.zero_init || job.training_loop == LoopKind::plain) return;
-  if (!releases_of(job.versions).deepspeed.keeps_fp32_parameters) return;
   if (job.training_loop == LoopKind::trl && !job.adapter_dtype) return;  // it passes autocast_adapter_dtype=False
   types.adapters = types.adapter_inputs = made_adapter_dtype(job);
   if (trains_only_adapters(job) && types.adapters == DType::fp32) types.accumulation = DType::fp32;

@@ -29,7 +29,7 @@ constexpr auto kTrlReleases = std::to_array<TrlRelease>({
     {.name = "1.3", .fuses_head = false},
 });
 constexpr auto kDeepSpeedReleases = std::to_array<DeepSpeedRelease>({
-    {.name = "0.20", .keeps_fp32_parameters = true, .releases_recomputed = true, .scans_by_extremes = true},
+    {.name = "0.20", .scans_by_extremes = true},
     {.name = "0.19"},
 });
 

@@ -26,9 +26,7 @@ struct TrlRelease {
 
 struct DeepSpeedRelease {
   std::string_view name;
-  bool keeps_fp32_parameters = false;  // under zero.Init; runtime/zero/stage3.py, _is_kept_in_fp32
-  bool releases_recomputed = false;    // frozen weights, however soon they are needed: ds_recompute_parameters
-  bool scans_by_extremes = false;      // for overflow, with no temporaries: runtime/utils.py, has_inf_or_nan
+  bool scans_by_extremes = false;  // for overflow, with no temporaries: runtime/utils.py, has_inf_or_nan
 };
 
 struct Releases {
