@@ -44,7 +44,8 @@ def saved(rankcast, *flags, name="out"):
 
 @pytest.mark.parametrize("framework", ["deepspeed", "fsdp1", "fsdp2", "megatron"])
 def test_a_saved_plan_simulates_to_the_same_figures(rankcast, framework):
-    job = ("--model", "qwen3-8b", "--gpus", 8)
+    loop = "transformers" if framework.startswith("fsdp") else "plain"  # which an accelerate file implies
+    job = ("--model", "qwen3-8b", "--gpus", 8, "--training-loop", loop)
     report = rankcast.json("plan", *job, "--global-batch", 8, "--top", 2, "--framework", framework, "--save", "out")
     best = report["plans"][0]
     assert best["headroom"] >= report["least_headroom"] == 0.08

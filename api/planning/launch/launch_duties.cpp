@@ -114,6 +114,9 @@ void add_loading(const Scenario& job, ScriptLines& duties) {
 }
 
 void add_trainer_habits(const Scenario& job, ScriptLines& duties) {
+  duties.add_if(
+      job.spec().wraps_modules() && job.training_loop == LoopKind::plain,
+      "wrap the model itself, as was priced; for the Trainer's own wrapping, plan with --training-loop transformers");
   duties.add_if(job.zero_init, "make its TrainingArguments before it loads the model, which is then built sharded");
   duties.add_if(!job.zero_init && job.framework == Framework::deepspeed && job.zero_stage == 3,
                 "load the model before it makes its TrainingArguments, so that it is built whole");
