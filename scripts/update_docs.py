@@ -20,13 +20,17 @@ ROOT = Path(__file__).resolve().parent.parent
 PASSAGE = re.compile(r"<!-- output of: (rankcast [^\n]*) -->\n.*?<!-- end of output -->", re.DOTALL)
 KEYS_FILE = ROOT / "python/rankcast/_keys.py"
 KEYS = re.compile(r"(?<=class ScenarioKeys\(TypedDict, total=False\):\n)(?:    .*\n)+")
+WIDEST_CHOICES = 100  # beyond it, ruff format gives each a line
 # What Python takes beyond the schema.
 WIDER_HINTS = {"model": "Document | ModelConfig", "gpus": "Count | Sequence[Count]  # several only for `plan`"}
 
 
 def hint(schema: dict[str, Any]) -> str:
     if "enum" in schema:
-        return f"Literal[{', '.join(json.dumps(choice) for choice in schema['enum'] if choice is not None)}]"
+        choices = [json.dumps(choice) for choice in schema["enum"] if choice is not None]
+        if len(", ".join(choices)) <= WIDEST_CHOICES:
+            return f"Literal[{', '.join(choices)}]"
+        return "Literal[\n" + "".join(f"        {choice},\n" for choice in choices) + "    ]"
     if "properties" in schema:
         return "Mapping[str, Any]"
     if "array" in schema["type"]:

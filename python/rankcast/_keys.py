@@ -81,7 +81,18 @@ class ScenarioKeys(TypedDict, total=False):
     activation_offload_api: Literal["checkpoint", "hooks"]
     tiled_mlp: bool
     mlp_tiles: Count
-    optimizer: Literal["adamw_fused", "adamw_foreach", "adamw_loop", "adamw_8bit", "lion", "sgd", "muon", "adafactor", "paged_adamw", "paged_adamw_8bit"]
+    optimizer: Literal[
+        "adamw_fused",
+        "adamw_foreach",
+        "adamw_loop",
+        "adamw_8bit",
+        "lion",
+        "sgd",
+        "muon",
+        "adafactor",
+        "paged_adamw",
+        "paged_adamw_8bit",
+    ]
     param_groups: Literal["single", "decay"]
     lr: float
     betas: Sequence[float]
