@@ -20,14 +20,15 @@ Nanoseconds without_weights(const PassTime& pass) { return pass.own + pass.excha
 
 /// Where exchanges have a stream of their own, weight gradients may hide them.
 Nanoseconds with_weights(const Scenario& job, const PassTime& pass) {
-  return pass.own + (job.a2a_overlap ? std::max(pass.exchange, pass.weights) : pass.exchange + pass.weights);
+  if (!job.a2a_overlap) return pass.own + pass.exchange + pass.weights;
+  return pass.own + std::max({pass.exchange, pass.weights, pass.weights + pass.drag});
 }
 
 /// A forward and a backward pass, which may overlap.
 Nanoseconds both_passes(const Scenario& job, const PassTime& forward, const PassTime& backward) {
   const Nanoseconds compute = forward.own + backward.own + backward.weights;
   const Nanoseconds exchange = forward.exchange + backward.exchange;
-  return job.a2a_overlap ? std::max(compute, exchange) : compute + exchange;
+  return job.a2a_overlap ? std::max({compute, compute + forward.drag + backward.drag, exchange}) : compute + exchange;
 }
 
 /// A stage sends before a reference model has run, so the next need not wait for its whole pass.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 #include "lowering/graph/model_graph.hpp"
@@ -175,12 +176,26 @@ class PassReader {
     add(&PassTime::exchange, exchange, HostLead::endless);
     add(&PassTime::weights, weights, HostLead::endless);
     // While the host waits in one pass, the device may have the work of another.
-    if (moves_parts_of_passes(scenario_)) return add(&PassTime::own, own, HostLead::endless);
+    if (moves_parts_of_passes(scenario_)) {
+      add(&PassTime::own, own, HostLead::endless);
+      return add_drag(pass, exchange, {own, weights});
+    }
     add(&PassTime::own, own, HostLead::until_wait);
     const std::vector<Nanoseconds> in_a_row = play_tasks(own, parts_.size(), HostLead::carried_over);
     for (std::size_t layer = 0; layer < layers_; ++layer) {
       figures_.extras[layer].*lag = in_a_row[layer] - std::exchange((parts_[layer].*pass).own, in_a_row[layer]);
     }
+  }
+
+  void add_drag(PassTime PartFigures::* pass, std::span<const PlayedTask> exchanges,
+                std::array<std::span<const PlayedTask>, 2> others) {
+    std::vector<Nanoseconds> gaps;
+    for (const PartFigures& part : parts_) gaps.push_back((part.*pass).own + (part.*pass).weights);
+    for (const auto& [task, part] : others | std::views::join) {
+      if (task->kind == TaskKind::device_kernel && task->stream == Stream::compute) gaps[part] -= task->duration;
+    }
+    const std::vector<Nanoseconds> drag = drag_of(exchanges, gaps, scenario_.machine->overlap);
+    for (std::size_t part = 0; part < parts_.size(); ++part) (parts_[part].*pass).drag = drag[part];
   }
 
   void walk_memory(std::size_t block, const std::vector<HookPoint>& hook_points) {
@@ -240,7 +255,7 @@ class PassReader {
 
 void PartFigures::add(const PartFigures& other, Count times) {
   for (const auto pass : {&PartFigures::forward, &PartFigures::backward}) {
-    for (const auto figure : {&PassTime::own, &PassTime::exchange, &PassTime::weights})
+    for (const auto figure : {&PassTime::own, &PassTime::exchange, &PassTime::weights, &PassTime::drag})
       (this->*pass).*figure += times * (other.*pass).*figure;
   }
   host += times * other.host;

@@ -24,6 +24,8 @@ struct PassTime {
   Nanoseconds own = 0;
   Nanoseconds exchange = 0;  // of tokens with experts
   Nanoseconds weights = 0;   // their gradients
+  /// The least that the exchanges take from kernels beside them, less what this pass's gaps can hide for nothing.
+  Nanoseconds drag = 0;
   bool operator==(const PassTime&) const = default;
 };
 

@@ -70,7 +70,29 @@ class PartPlay {
   bool waited_ = false;
 };
 
+/// What the compute stream loses for each second of a collective: by waiting for it, or by running slower beside it.
+double loss_rate(const Demand& collective, const Overlap& overlap) {
+  const double left =
+      collective.held > 0 ? 1 - static_cast<double>(collective.held) / kWholeShare : 1 / overlap.compute_slowdown;
+  return std::clamp((1 - std::max(left, kLeastLeftToKernels)) * slowdown_beside_kernel(collective, overlap), 0.0, 1.0);
+}
+
 }  // namespace
+
+std::vector<Nanoseconds> drag_of(std::span<const PlayedTask> exchanges, std::span<const Nanoseconds> gaps,
+                                 const Overlap& overlap) {
+  std::vector<Nanoseconds> drag(gaps.size());
+  double highest = 0;
+  for (const auto& [task, part] : exchanges) {
+    if (task->kind != TaskKind::collective) continue;
+    const double rate = loss_rate(*task->demand, overlap);
+    highest = std::max(highest, rate);
+    drag[part] += static_cast<Nanoseconds>(rate * static_cast<double>(task->duration));
+  }
+  for (std::size_t part = 0; part < gaps.size(); ++part)
+    drag[part] -= static_cast<Nanoseconds>(highest * static_cast<double>(gaps[part]));
+  return drag;
+}
 
 std::vector<Nanoseconds> play_tasks(std::span<const PlayedTask> tasks, std::size_t parts, HostLead lead) {
   std::vector<Nanoseconds> durations(parts);

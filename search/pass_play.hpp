@@ -25,4 +25,8 @@ enum class HostLead : std::uint8_t {
 /// By part, how far it moves the compute stream. Other streams are taken to be free when a part begins.
 std::vector<Nanoseconds> play_tasks(std::span<const PlayedTask> tasks, std::size_t parts, HostLead lead);
 
+/// By part, the PassTime::drag of `exchanges`. `gaps` is the time in which the compute stream runs no kernel.
+std::vector<Nanoseconds> drag_of(std::span<const PlayedTask> exchanges, std::span<const Nanoseconds> gaps,
+                                 const Overlap& overlap);
+
 }  // namespace rankcast::search

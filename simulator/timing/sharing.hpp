@@ -13,6 +13,7 @@
 #include <span>
 #include <string_view>
 
+#include "machine/machine.hpp"
 #include "simulator/cost/cost_model.hpp"
 
 namespace rankcast {
@@ -20,6 +21,8 @@ namespace rankcast {
 /// The cost model's resources, and then the GPU's own multiprocessors.
 inline constexpr std::size_t kSharedCount = kResourceCount + 1;
 inline constexpr std::uint16_t kWholeShare = 1U << 15U;
+/// Kernels still get their turn beside a collective that asks for all multiprocessors.
+inline constexpr double kLeastLeftToKernels = 0.1;
 
 struct Demand {
   std::array<std::uint16_t, kSharedCount> shares{};  // of kWholeShare
@@ -37,6 +40,12 @@ struct Demand {
 };
 
 Demand demand_of(const Cost& cost, bool occupies_gpu);
+
+/// How many times as long a collective takes while a kernel runs.
+inline double slowdown_beside_kernel(const Demand& collective, const Overlap& overlap) {
+  if (collective.dispatches) return overlap.dispatch_slowdown;
+  return collective.held > 0 ? 1 : overlap.communication_slowdown;
+}
 
 /// Sets `stretches[i]` to how many times as long `demands[i]` takes among the others. At most kStreamCount of them.
 void share_resources(std::span<const Demand* const> demands, std::span<double> stretches);

@@ -22,9 +22,7 @@ std::size_t section_index(Section section) {
 
 double slowdown_of(const Task& task, const Overlap& overlap) {
   if (task.kind == TaskKind::device_kernel) return overlap.compute_slowdown;
-  if (task.kind != TaskKind::collective) return 1;
-  if (task.demand->dispatches) return overlap.dispatch_slowdown;
-  return task.demand->held > 0 ? 1 : overlap.communication_slowdown;
+  return task.kind == TaskKind::collective ? slowdown_beside_kernel(*task.demand, overlap) : 1;
 }
 
 }  // namespace
@@ -257,7 +255,6 @@ void RankStreams::set_paces() {
 /// How the kernels and collectives that are running slow each other. NCCL's follow the machine's figures. One that
 /// holds multiprocessors of its own leaves the kernels only the rest.
 std::optional<Overlap> RankStreams::interference() const {
-  constexpr double kLeastLeft = 0.1;  // kernels still get their turn beside a collective that asks for all
   const unsigned collectives = running_by_kind_[kind_index(TaskKind::collective)];
   if (!rules_->overlap || collectives == 0 || running_by_kind_[kind_index(TaskKind::device_kernel)] == 0) {
     return std::nullopt;
@@ -269,7 +266,7 @@ std::optional<Overlap> RankStreams::interference() const {
     if (held == 0) beside_nccl = rules_->overlap->compute_slowdown;
   });
   Overlap slowdowns = *rules_->overlap;
-  slowdowns.compute_slowdown = beside_nccl / std::max(left, kLeastLeft);
+  slowdowns.compute_slowdown = beside_nccl / std::max(left, kLeastLeftToKernels);
   return slowdowns;
 }
 
