@@ -32,6 +32,7 @@ Count routed_parameters(const Architecture& model, const Moe& moe) {
 
 std::vector<const Block*> all_blocks(const Architecture& model) {
   std::vector<const Block*> blocks;
+  blocks.reserve(model.blocks.size());
   for (const Block& block : model.blocks) blocks.push_back(&block);
   for (const Predictor& predictor : model.predictors) blocks.push_back(&predictor.block);
   for (const Tower& tower : model.towers) {

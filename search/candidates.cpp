@@ -59,7 +59,8 @@ std::vector<Space::Timetable> Space::timetables(const Scenario& job) const {
     if (is_stated(job.pipeline_layout)) chunks = {job.vpp};
     for (const Count vpp : chunks) {
       all.push_back({schedule, vpp, job.a2a_overlap});
-      if (may_overlap && (job.pp == 1 || vpp > 1)) all.push_back({schedule, vpp, true});
+      if (may_overlap && (job.pp == 1 || vpp > 1 || spec_of(schedule).pairs_passes))
+        all.push_back({schedule, vpp, true});
     }
   }
   return all;

@@ -190,6 +190,7 @@ class PassReader {
   void add_drag(PassTime PartFigures::* pass, std::span<const PlayedTask> exchanges,
                 std::array<std::span<const PlayedTask>, 2> others) {
     std::vector<Nanoseconds> gaps;
+    gaps.reserve(parts_.size());
     for (const PartFigures& part : parts_) gaps.push_back((part.*pass).own + (part.*pass).weights);
     for (const auto& [task, part] : others | std::views::join) {
       if (task->kind == TaskKind::device_kernel && task->stream == Stream::compute) gaps[part] -= task->duration;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "base/parallel.hpp"
@@ -71,11 +72,10 @@ class Polisher {
   /// Of two changes to one key, the better trial's stays.
   [[nodiscard]] Scenario together(const std::vector<Trial>& better) const {
     Scenario job = plan_.scenario();
-    for (auto trial = better.rbegin(); trial != better.rend(); ++trial) {
+    for (const Trial& trial : better | std::views::reverse) {
       for (const std::string_view name : keys_within_layout()) {
         const ScenarioKey& key = *find_scenario_key(name);
-        if (const Value value = key.read(trial->scenario()); value != key.read(plan_.scenario()))
-          key.assign(job, value);
+        if (const Value value = key.read(trial.scenario()); value != key.read(plan_.scenario())) key.assign(job, value);
       }
     }
     return job;

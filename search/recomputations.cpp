@@ -1,6 +1,7 @@
 #include "search/recomputations.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "model/layers/sublayer.hpp"
@@ -34,7 +35,7 @@ std::vector<EnumSet<RecomputedModule>> recomputed_module_sets(const Scenario& jo
   add({{mla_up_proj, latent}});
   const EnumSet<RecomputedModule> of_attention = set;
   add({{layernorm, drops_outputs && experts},
-       {moe_act, drops_outputs && experts && job.experts == ExpertsKind::grouped}});
+       {moe_act, drops_outputs && experts && job.experts == ExpertsKind::grouped && !job.fp8_swiglu_input}});
   add({{mlp, !layers_of_kind<Mlp>(model).empty()}});
   if (!experts) return sets;
   set = of_attention;  // moe takes in moe_act
@@ -54,7 +55,7 @@ std::vector<Recomputation> recomputations_of(const Scenario& job) {
       if (layers > 0 && layers != all.back().layers) all.push_back({Recompute::full, {}, layers});
     }
     const auto sets = recomputed_module_sets(job);
-    for (auto set = sets.rbegin(); set != sets.rend(); ++set) all.push_back({Recompute::none, *set});
+    for (const auto& set : sets | std::views::reverse) all.push_back({Recompute::none, set});
     all.push_back({Recompute::selective});
   }
   all.push_back({Recompute::none});

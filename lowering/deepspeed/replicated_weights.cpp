@@ -74,6 +74,7 @@ void ReplicatedWeights::create_master(FlatPartition& partition, Tier tier) {
 
   // Muon works on every matrix that the partition touches (runtime/zero/stage_1_and_2.py, get_flat_partition).
   std::vector<LocalId> touched;
+  touched.reserve(partition.fragments.size());
   for (const OwnedFragment& fragment : partition.fragments) touched.push_back(fragment.parameter);
   partition.state =
       declare_optimized(engine_.lowering, master, engine_.types.moments, partition.group.decayed, touched);

@@ -119,8 +119,9 @@ TEST_CASE("recomputing moe_act frees the activation's output in all layers but o
 }
 
 TEST_CASE("overlapped shared experts shorten the step") {
-  CHECK(predicted(expert_job("ep: 16, shared_expert_overlap: true")).step_time <
-        predicted(expert_job("ep: 16")).step_time);
+  // Large micro-batches, so that the host does not set the pace.
+  CHECK(predicted(expert_job("ep: 16, micro_batch: 8, shared_expert_overlap: true")).step_time <
+        predicted(expert_job("ep: 16, micro_batch: 8")).step_time);
 }
 
 TEST_CASE("a gated activation's input in fp8 saves a byte for each value, also where the activation runs again") {

@@ -156,13 +156,14 @@ TEST_CASE("a dispatcher's exchange is slowed while kernels run beside it") {
     rig.machine.overlap = {1.5, 1.25, slowdown};
     const auto overlap = [](Sketch& s) {
       const Operand x = standing(s, kGiB / 64);
+      const Operand received = standing(s, kGiB / 64);
       const Operand y = standing(s, 8 * kGiB);
       {
         const auto scope = s.on(Stream::token_exchange);
         Collective exchange{.kind = CollectiveKind::all_to_all, .group = s.group(kTwoRanks)};
         exchange.transport = Transport::deepep;
         exchange.multiprocessors = 20;
-        s.collective(exchange, x, standing(s, kGiB / 64));
+        s.collective(exchange, x, received);
       }
       s.fill(y);
       s.close(Phase::steady_step);
