@@ -39,7 +39,8 @@ void read_swift_objective(ForeignFile& file) {
 void read_swift_deepspeed(ForeignFile& file) {
   const std::string name = file.word("deepspeed");
   const bool offloads = name == "zero2_offload" || name == "zero3_offload";
-  if (!offloads && !(name.size() == 5 && name.starts_with("zero") && name[4] >= '0' && name[4] <= '3')) return;
+  const bool names_stage = name.size() == 5 && name.starts_with("zero") && name[4] >= '0' && name[4] <= '3';
+  if (!offloads && !names_stage) return;
   Value zero = Value::object({{"reduce_bucket_size", 200'000'000}, {"allgather_bucket_size", 200'000'000}});
   if (name[4] == '3') {
     zero = Value::object({{"reduce_bucket_size", "auto"}, {"stage3_prefetch_bucket_size", "auto"},

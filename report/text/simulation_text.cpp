@@ -100,6 +100,7 @@ std::string verdict_lines(const PricedJob& priced, const Style& style) {
       break;
   }
   std::vector<std::string> settings;
+  settings.reserve(priced.undecided.size());
   for (const Unmodelled& setting : priced.undecided) settings.push_back(printable(setting.setting));
   return lines(style.caution("NO VERDICT"),
                fmt::format("{} {} not modelled.", joined(settings, "; "), settings.size() == 1 ? "is" : "are"),

@@ -155,7 +155,7 @@ def test_the_folder_survives_without_the_files_that_it_came_from(rankcast, tiny_
     ("flags", "named"),
     [
         (("--gpus", 1, "--zero-stage", 3, "--offload-optimizer", "nvme"), "--nvme-path"),
-        (("--gpus", 9, "--framework", "fsdp2"), "whole nodes"),
+        (("--gpus", 9, "--framework", "fsdp2", "--pp", 1), "whole nodes"),
     ],
 )
 def test_a_launch_that_would_be_another_job_is_not_saved(rankcast, flags, named):
@@ -212,7 +212,7 @@ def test_a_large_moe_job_gets_megatrons_flags(rankcast):
 
 @pytest.mark.parametrize("no_sync", [False, True])
 def test_fsdp_accumulates_as_planned(rankcast, no_sync):
-    flags = ("--framework", "fsdp2", "--tp", 1, "--grad-accum", 2, "--no-sync", json.dumps(no_sync))
+    flags = ("--framework", "fsdp2", "--tp", 1, "--pp", 1, "--grad-accum", 2, "--no-sync", json.dumps(no_sync))
     saved(rankcast, *TINY, "--gpus", 2, *flags)
     words, _ = launch(rankcast.folder / "out", "train.py")
     config = json.loads(after(words, "--accelerator_config")) if "--accelerator_config" in words else {}
