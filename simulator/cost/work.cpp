@@ -20,7 +20,12 @@ struct OperandTraffic {
 
 OperandTraffic traffic_of(std::span<const Operand> operands, const ExtentValues& extents) {
   OperandTraffic traffic;
-  Count first_elements = 0;
+  // A multi-tensor kernel has outputs of many sizes, and broadcasts nothing.
+  const auto has_output_of = [&](Count elements) {
+    return std::ranges::any_of(operands, [&](const Operand& other) {
+      return other && other.access != Access::read && extents(other.elements) == elements;
+    });
+  };
   Bytes first_size = 0;
   for (const Operand& operand : operands) {
     if (!operand) continue;
@@ -32,11 +37,8 @@ OperandTraffic traffic_of(std::span<const Operand> operands, const ExtentValues&
     if (operand.access == Access::update) traffic.updated += bytes;
     if (size >= 4) traffic.wide += bytes;
     if (elements <= 1 || size == 1) continue;
-    if (first_elements == 0) {
-      first_elements = elements;
-      first_size = size;
-    }
-    traffic.one_shape &= elements == first_elements;
+    if (first_size == 0) first_size = size;
+    traffic.one_shape = traffic.one_shape && (operand.access != Access::read || has_output_of(elements));
     traffic.one_type &= size == first_size;
   }
   return traffic;

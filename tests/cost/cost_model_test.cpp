@@ -92,6 +92,15 @@ TEST_CASE("streaming kernels pay for the bytes that they touch") {
   CHECK(seconds(model.kernel(kernel::Embed{}, lookup)) == Approx(4e-6));
 }
 
+TEST_CASE("a kernel over many tensors is not priced as a broadcast") {
+  const Machine machine = *resolve_machine("dgx-h100");
+  const CostModel model(machine, 1);
+  const std::vector<Operand> one{tensor(3 * kGB), tensor(3 * kGB, Access::update)};
+  const std::vector<Operand> many{tensor(kGB), tensor(kGB, Access::update), tensor(2 * kGB),
+                                  tensor(2 * kGB, Access::update)};
+  CHECK(model.kernel(kernel::Opaque{}, many).duration() == model.kernel(kernel::Opaque{}, one).duration());
+}
+
 TEST_CASE("a ring moves (n - 1) / n of the message over the slowest link") {
   const Machine machine = ideal_machine();
   const CostModel model(machine, 64);
@@ -209,8 +218,11 @@ TEST_CASE("A token exchange is bound by its multiprocessors, by NVLink or by the
   Machine machine = ideal_machine();
   machine.deepep = {0, 2, 0.5, 0, 1, 1};
   const auto exchange_seconds = [&](Rank ranks, std::int32_t multiprocessors, float domain_share) {
-    const Collective call{.kind = CollectiveKind::all_to_all, .transport = Transport::deepep,
-                          .multiprocessors = multiprocessors, .rank_share = 0.5, .domain_share = domain_share};
+    const Collective call{.kind = CollectiveKind::all_to_all,
+                          .transport = Transport::deepep,
+                          .multiprocessors = multiprocessors,
+                          .rank_share = 0.5,
+                          .domain_share = domain_share};
     return seconds(CostModel(machine, ranks).collective(call, DType::bf16, 2 * kGB, {GroupRole::expert, 0, 1, ranks}));
   };
   CHECK(exchange_seconds(8, 10, 0.125) == Approx(1.0 / 20).epsilon(0.001));
