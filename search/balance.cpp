@@ -13,10 +13,15 @@ constexpr double kLeastGainOfRank = 0.01, kLeastGainOfStage = 0.05;
 /// Of two layouts that are as fast, the better has less on the early ranks, which hold more micro-batches.
 constexpr double kBurdenOfFirstRank = 1e-3;
 
-double seconds_of(const PartFigures& part) {
+/// In seconds. A stage goes at the pace of the slower.
+struct StageWork {
+  double device = 0, host = 0;
+};
+
+StageWork work_of(const PartFigures& part) {
   Nanoseconds total = 0;
   for (const PassTime& pass : {part.forward, part.backward}) total += pass.own + pass.exchange + pass.weights;
-  return to_seconds(total);
+  return {to_seconds(total), to_seconds(part.host)};
 }
 
 struct StageLoads {
@@ -27,11 +32,8 @@ struct StageLoads {
 class Balancer {
  public:
   Balancer(const PipelineLayout& even, const PassFigures& figures)
-      : ranks_(even.ranks()),
-        chunks_(even.chunks()),
-        first_seconds_(seconds_of(figures.rest)),
-        last_seconds_(seconds_of(figures.head)) {
-    for (const PartFigures& sum : figures.before_layer) before_layer_.push_back(seconds_of(sum));
+      : ranks_(even.ranks()), chunks_(even.chunks()), first_(work_of(figures.rest)), last_(work_of(figures.head)) {
+    for (const PartFigures& sum : figures.before_layer) before_layer_.push_back(work_of(sum));
     for (const VirtualStage& stage : even.stages()) {
       rank_of_stage_.push_back(even.place_of(std::ssize(counts_)).rank);
       counts_.push_back(stage.layers());
@@ -53,11 +55,14 @@ class Balancer {
     StageLoads result{.ranks = std::vector<double>(ranks_)};
     Count first = 0;
     for (const Count layers : counts_) {
-      result.stages.push_back(before_layer_[first + layers] - before_layer_[first]);
+      const bool is_first = result.stages.empty(), is_last = result.stages.size() + 1 == counts_.size();
+      const auto seconds = [&](double StageWork::* part) {
+        return before_layer_[first + layers].*part - before_layer_[first].*part + (is_first ? first_.*part : 0) +
+               (is_last ? last_.*part : 0);
+      };
+      result.stages.push_back(std::max(seconds(&StageWork::device), seconds(&StageWork::host)));
       first += layers;
     }
-    result.stages.front() += first_seconds_;
-    result.stages.back() += last_seconds_;
     for (std::size_t stage = 0; stage < counts_.size(); ++stage) {
       result.ranks[rank_of_stage_[stage]] += result.stages[stage];
       result.unevenness += result.stages[stage] * result.stages[stage];
@@ -97,8 +102,8 @@ class Balancer {
   }
 
   Count ranks_, chunks_;
-  double first_seconds_, last_seconds_;  // beside the layers
-  std::vector<double> before_layer_;
+  StageWork first_, last_;  // beside the layers
+  std::vector<StageWork> before_layer_;
   std::vector<Count> rank_of_stage_, counts_;
 };
 

@@ -213,6 +213,12 @@ bool Space::keeps_to_trainer() const {
   return framework_->axes.own_loop_for_pp_and_ep && (named || !is_free("trainer") || !is_free("accelerate"));
 }
 
+/// A pipeline that needs a loop of the user's own is not offered unasked to a dense model, which the Trainer can run.
+bool Space::searches_pipelines() const {
+  const bool wanted = has_experts(*inputs_.model()) || !is_free("pp") || is_released("pp");
+  return framework_->axes.pp && !keeps_to_trainer() && (wanted || !framework_->axes.own_loop_for_pp_and_ep);
+}
+
 bool Space::launches(const Degrees& degrees) const {
   if (!framework_->axes.one_at_a_time) return true;
   int used = 0;

@@ -58,7 +58,7 @@ class Space {
   [[nodiscard]] bool is_free(std::string_view key) const { return fixed_.find(key) == nullptr; }
   /// Then less is done beside the search itself.
   [[nodiscard]] bool is_large() const { return candidates_.size() > 20'000; }
-  [[nodiscard]] bool searches_pipelines() const { return framework_->axes.pp && !keeps_to_trainer(); }
+  [[nodiscard]] bool searches_pipelines() const;
   [[nodiscard]] const LayerSample& layer_sample() const { return sample_; }
 
   [[nodiscard]] Value changes_of(const Candidate& candidate, Switches switches = Switches::usual) const;

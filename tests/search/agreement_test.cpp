@@ -1,20 +1,22 @@
 // The search and the advice against plain enumeration, with the simulation that `simulate` runs.
 #include <algorithm>
 #include <optional>
+#include <ostream>
 #include <utility>
 #include <vector>
 
+#include <fmt/core.h>
+
 #include "base/error.hpp"
-#include "lowering/lower.hpp"
 #include "machine/machine.hpp"
 #include "problems.hpp"
 #include "search/advice.hpp"
 #include "search/changes.hpp"
 #include "search/hazards.hpp"
 #include "search/moves.hpp"
+#include "search/predict.hpp"
 #include "search/sizes.hpp"
 #include "search/switches.hpp"
-#include "simulator/simulate.hpp"
 #include "support/catch.hpp"
 
 namespace rankcast::search {
@@ -26,6 +28,9 @@ struct Figures {
   double free = 0;  // of the fullest store; negative where the job runs out of memory
 
   bool operator==(const Figures&) const = default;
+  friend std::ostream& operator<<(std::ostream& stream, const Figures& figures) {
+    return stream << fmt::format("{} ns, {} bytes, {} free", figures.step_time, figures.needed, figures.free);
+  }
 };
 
 Figures figures_of(const Scenario& job, const Prediction& prediction) {
@@ -39,7 +44,7 @@ Figures figures_of(const Trial& trial) { return figures_of(trial.scenario(), tri
 std::optional<Figures> simulated_figures(const ScenarioInputs& inputs, const Value& changes) {
   try {
     const Scenario job = resolve_scenario({.keys = to_value(resolve_changed(inputs, changes).scenario)}).scenario;
-    return figures_of(job, simulate(lower(job), *job.machine));
+    return figures_of(job, predict(job));
   } catch (const InputError&) {
     return std::nullopt;
   }
@@ -80,7 +85,7 @@ int check_every_headroom(const Space& space) {
     REQUIRE(found.empty() == (best == plans.end()));
     for (const Trial& plan : found) {
       CHECK(figures_of(plan).free >= headroom);
-      CHECK(figures_of(plan) == simulated_figures(space.inputs(), plan.changes));
+      CHECK(figures_of(plan) == simulated_figures(space.inputs(), plan.changes).value());
     }
     if (found.empty()) continue;
     CHECK(static_cast<double>(found.front().prediction.step_time) <=
@@ -126,7 +131,7 @@ std::size_t check_advice(const ScenarioInputs& inputs) {
   for (const std::vector<Tip>* tips : {&advice.remedies, &advice.futile}) {
     for (const Tip& tip : *tips) {
       INFO(as_flags(tip.changes));
-      CHECK(figures_of(tip.trial) == simulated_figures(inputs, tip.changes));
+      CHECK(figures_of(tip.trial) == simulated_figures(inputs, tip.changes).value());
       CHECK((figures_of(tip.trial).free >= 0) == (tips == &advice.remedies));
       CHECK_FALSE(brings_doubt(job.scenario(), tip.trial.scenario()));
       const bool same_batch = tip.trial.scenario().global_batch() == job.scenario().global_batch();

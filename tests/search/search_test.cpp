@@ -76,8 +76,14 @@ TEST_CASE("stages are balanced against the head and multi-token prediction") {
     const Scenario job = resolve_scenario({.keys = parse_json(keys)}).scenario;
     return balanced_layout(job, trace_pass_figures(job, all_layers(job)));
   };
-  // A head of 128,256 rows is the work of four of these layers, and one of 32,000 rows less than one of Llama 2's.
-  CHECK(layout_of(R"({"model": "llama-3.2-1b", "framework": "megatron", "pp": 2})") == parse_json("[10, 6]"));
+  // A head of 128,256 rows is with its loss the work of five of these layers, and one of 32,000 rows less than one of
+  // Llama 2's.
+  const auto small_model = [&](Count tokens) {
+    const std::string keys = R"({"model": "llama-3.2-1b", "framework": "megatron", "pp": 2, "seq_len": )";
+    return to_json(layout_of((keys + std::to_string(tokens) + "}").c_str()));
+  };
+  CHECK(small_model(8192) == to_json(parse_json("[11, 5]")));
+  CHECK(small_model(128) == "null");  // the host sets the pace, and the head is few launches
   CHECK(layout_of(R"({"model": "llama-2-70b", "framework": "megatron", "pp": 8})").is_null());
   const Value predicting = layout_of(R"({"model": "deepseek-v3", "framework": "megatron", "gpus": 1024, "pp": 16,
       "ep": 64, "mtp_layers": 1, "seq_len": 4096})");
@@ -144,7 +150,8 @@ TEST_CASE("a checkpoint holds weights, masters and moments in the types that the
   };
   CHECK(bytes_each("{}") == 2 + 4 + 8);
   CHECK(bytes_each(R"({"precision": "fp32"})") == 4 + 8);
-  CHECK(bytes_each(R"({"precision": "bf16_pure"})") == 2 + 4);
+  CHECK(bytes_each(R"({"precision": "bf16_pure", "framework": "fsdp2"})") == 2 + 4);
+  CHECK(bytes_each(R"({"precision": "bf16_pure"})") == 2 + 2 + 4);  // DeepSpeed saves its partitions too
   CHECK(bytes_each(R"({"offload_optimizer": "cpu",
       "deepspeed": {"bf16": {"enabled": true, "bf16_master_weights_and_grads": true}}})") == 2 + 2 + 8);
   CHECK(bytes_each(R"({"deepspeed": {"bf16": {"enabled": true, "bf16_master_weights_and_grads": true,

@@ -1,6 +1,7 @@
 #include "search/verdict.hpp"
 
 #include "machine/machine.hpp"
+#include "model/model_source.hpp"
 #include "support/catch.hpp"
 
 namespace rankcast {
@@ -18,6 +19,7 @@ Prediction needing(const Scenario& scenario, double share_of_device, bool fails)
 
 TEST_CASE("a verdict is marginal where the error of memory could turn it") {
   const Scenario scenario{
+      .model = resolve_model("tiny-llama"),
       .machine = resolve_machine(parse_json(R"({"gpu": "h100-sxm", "runtimes": {"torch": {"memory_error": 0.1}}})"))};
   const auto verdict = [&](double share, bool fails) {
     return uncertainty_of(scenario, needing(scenario, share, fails)).verdict;
@@ -31,7 +33,7 @@ TEST_CASE("a verdict is marginal where the error of memory could turn it") {
 
 TEST_CASE("the range of a step widens on a GPU that nobody measured") {
   const auto error = [](const char* gpu) {
-    const Scenario scenario{.machine = resolve_machine(gpu)};
+    const Scenario scenario{.model = resolve_model("tiny-llama"), .machine = resolve_machine(gpu)};
     return uncertainty_of(scenario, needing(scenario, 0.5, false)).time_error;
   };
   CHECK(error("rtx-3090") > 1.1 * error("h100-sxm"));
