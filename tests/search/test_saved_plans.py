@@ -155,7 +155,7 @@ def test_the_folder_survives_without_the_files_that_it_came_from(rankcast, tiny_
     ("flags", "named"),
     [
         (("--gpus", 1, "--zero-stage", 3, "--offload-optimizer", "nvme"), "--nvme-path"),
-        (("--gpus", 9, "--framework", "fsdp2", "--pp", 1), "whole nodes"),
+        (("--gpus", 9, "--framework", "fsdp2"), "whole nodes"),
     ],
 )
 def test_a_launch_that_would_be_another_job_is_not_saved(rankcast, flags, named):
@@ -212,7 +212,7 @@ def test_a_large_moe_job_gets_megatrons_flags(rankcast):
 
 @pytest.mark.parametrize("no_sync", [False, True])
 def test_fsdp_accumulates_as_planned(rankcast, no_sync):
-    flags = ("--framework", "fsdp2", "--tp", 1, "--pp", 1, "--grad-accum", 2, "--no-sync", json.dumps(no_sync))
+    flags = ("--framework", "fsdp2", "--tp", 1, "--grad-accum", 2, "--no-sync", json.dumps(no_sync))
     saved(rankcast, *TINY, "--gpus", 2, *flags)
     words, _ = launch(rankcast.folder / "out", "train.py")
     config = json.loads(after(words, "--accelerator_config")) if "--accelerator_config" in words else {}
@@ -285,6 +285,7 @@ OFFLOAD = {"offload_optimizer": "cpu", "offload_param": "cpu"}
 EXPERTS = {"moe.num_experts": 4, "zero_stage": 1, "lora_rank": 0, "model": "tiny-llama"}
 LAYERS = {"model": {"model_type": "llama", "num_hidden_layers": 4, "hidden_size": 256}, "pp": 2, "grad_accum": 4}
 SHARED = {"model": {"model_type": "qwen2_moe", "num_hidden_layers": 2, "hidden_size": 256, "num_experts": 4}, "ep": 2}
+GRPO = {"objective": "grpo"}
 FP8 = {"precision": "fp8", "lora_rank": 0}
 CHANGES = {  # key: (its values, the keys that it needs)
     "gpus": ([2], {}),
@@ -356,7 +357,28 @@ CHANGES = {  # key: (its values, the keys that it needs)
     "lora_rank": ([8], {}),
     "lora_targets": (["attention"], {}),
     "base_bits": ([4], {}),
-    "objective": (["dpo"], {}),
+    "lora_dropout": ([0.1], {}),
+    "lora_experts": ([True], {}),
+    "dora": ([True], {}),
+    "adapter_dtype": (["bf16"], {}),
+    "modules_to_save": ([["lm_head"]], {}),
+    "quantize_experts": ([True], {"base_bits": 4}),
+    "objective": (["dpo", "kto", "reward", "grpo", "ppo"], {}),
+    "reference": (["precomputed", "none"], {"objective": "dpo"}),
+    "reward_model": ([True], GRPO),
+    "prompt_share": ([0.5], {"objective": "dpo", "training_loop": "trl"}),
+    "generation_share": ([0.3], GRPO),
+    "generation_sleep": ([True], GRPO | {"generation_share": 0.3}),
+    "training_loop": (["trl"], {"training_loop": "transformers"}),
+    "versions": ([{"transformers": "4.57"}], {}),
+    "load_dtype": (["fp32", "bf16"], {}),
+    "autocast": ([True, False], {}),
+    "padded": ([True], {}),
+    "packing": ([True], {"lengths": {"p50": 20, "max": 64}}),
+    "lengths": ([{"p50": 20, "max": 64}], {}),
+    "backward_prefetch": ([False], {"framework": "fsdp1"}),
+    "activation_offload_api": (["hooks"], {"recompute": "full", "activation_offload": True}),
+    "mlp_tiles": ([4], {"model": "tiny-llama"}),
 }
 NOT_LAUNCHED = {"model", "machine", "nodes", "framework", "deepspeed", "trainer", "accelerate", "global_batch"}
 NOT_LAUNCHED |= {"mixer_kernels", "images", "image_patches", "freeze_vision"}  # duties, of models that are not here

@@ -214,6 +214,8 @@ void add_objective(const Scenario& job, ScriptLines& duties) {
                          compares && job.reference == Reference::online ? " and with a reference model" : ""));
   duties.add_if(compares && job.reference == Reference::precomputed,
                 "precompute the reference model's log-probabilities");
+  duties.add_if(job.prompt_share > 0 && job.loss == LossKind::chunked_logprob,
+                fmt::format("have prompts that are about {} of a sequence", job.prompt_share));
   duties.add_if(job.reward_model, "score samples with a reward model no larger than the policy");
   duties.add_if(job.generation_share > 0,
                 fmt::format("give the generation engine {} of each GPU{}", job.generation_share,
@@ -267,6 +269,7 @@ ScriptLines duties_of_script(const ResolvedScenario& resolved) {
   duties.add_if(job.mixer_kernels == MixerKernels::torch, "do without the fused kernels of Mamba and linear attention");
   duties.add_if(job.images > 0, fmt::format("put at most {} images into a sequence", job.images));
   duties.add_if(job.image_patches > 0, fmt::format("cut an image into at most {} patches", job.image_patches));
+  duties.add_if(job.padded, "pad its batches, and give attention their mask");
   duties.add_if(job.freeze_vision, "freeze the vision tower");
   duties.add_if(job.activation_offload, "offload the saved activations");
   duties.add_if(job.activation_offload && job.activation_offload_api == OffloadApi::hooks,
