@@ -33,11 +33,9 @@ RUNS_FITTED_OF_A_SOURCE = 24  # so that one large sweep cannot outweigh the othe
 SUSTAINED = "matmul.16bit.sustained"
 FLUSH_PRICE = "driver_us_per_gib"
 WITHOUT_LONG_SWEEP = ("b200-sxm",)  # GPUs on which no published microbenchmark ran as long as training does
-NEAREST_VALUES = {"flash1": "flash", "chunked_ce": "fused_ce"}
+NEAREST_VALUES = {"flash1": "flash"}
 # Reported, but not fitted on: like layouts of the same source, in other releases, ran twice as fast.
 DOUBTED_RUNS = {"bridge_summary-0021"}
-# Without these a run still counts as described: users' scenarios leave such things out too.
-MINOR_KEYS = {"versions", "training_loop", "autocast", "lora_dropout", "mlp_tiles", "padded"}
 # Every fit starts from these assumed values, which are also its priors, so that no earlier fit lives on in a new one.
 PRIORS = {
     "launch_us": 6,
@@ -103,8 +101,7 @@ def read_run(source: str, row: Json, schema: Json) -> Run:
 
     given = row["scenario"]
     scenario = {key: known(value) for key, value in given.items() if key in schema["properties"]}
-    changed = {key for key, value in given.items() if scenario.get(key) != value}
-    return Run(source, row.get("id") in DOUBTED_RUNS, scenario, row["measured"], nearest=bool(changed - MINOR_KEYS))
+    return Run(source, row.get("id") in DOUBTED_RUNS, scenario, row["measured"], nearest=scenario != given)
 
 
 def read_runs(binary: Path, folder: Path) -> list[Run]:
@@ -355,7 +352,8 @@ def fit(binary: Path, runs: list[Run]) -> None:
     steady = [outcome.run for outcome in outcomes if not outcome.flushes]
 
     for gpu in WITHOUT_LONG_SWEEP:
-        tuned = tune(binary, [run for run in steady if run.scenario["machine"]["gpu"] == gpu])["tuned"]
+        one_node = {"gpu": gpu, "gpus_per_node": 8}  # a machine's own figures are fitted to runs on that machine alone
+        tuned = tune(binary, [run for run in steady if run.scenario["machine"] == one_node])["tuned"]
         store(SUSTAINED, next(constant["after"] for constant in tuned if constant["key"] == SUSTAINED), f"{gpu}.json")
     rebuild(binary)
     answer = tune(binary, steady)
