@@ -124,7 +124,8 @@ std::vector<double> expert_load_by_rank(const Scenario& job) {
   const auto stage_size = static_cast<Rank>(job.gpus / job.pp);
   for (Rank first = 0; first < job.gpus; first += stage_size) {
     std::vector<double> totals;
-    for (const std::vector<double>& own : stage_loads(job, layout, first / stage_size)) totals.push_back(total_load(own));
+    for (const std::vector<double>& own : stage_loads(job, layout, first / stage_size))
+      totals.push_back(total_load(own));
     const double mean = total_load(totals) / static_cast<double>(job.ep);
     for (Rank rank = first; mean > 0 && rank < first + stage_size; ++rank) {
       by_rank[rank] = totals[Placement(job, rank).index(GroupRole::expert)] / mean;

@@ -41,7 +41,8 @@ std::string why_idle(const Machine& machine, std::string_view key) {
   const bool bridged = link.domain > 0 && link.domain < machine.gpus_per_node;
   if (key == "gpu_link.domain" && link.domain > machine.gpus_per_node && machine.intra_node != IntraNode::nvswitch)
     return "NVLink spans nodes only through switches, and intra_node is not nvswitch";
-  if ((key.starts_with("gpu_link.") || key.starts_with("pcie_peers.")) && std::max(machine.gpus_per_node, link.domain) == 1)
+  if ((key.starts_with("gpu_link.") || key.starts_with("pcie_peers.")) &&
+      std::max(machine.gpus_per_node, link.domain) == 1)
     return "a node has one GPU";
   if (key.starts_with("gpu_link.") && !linked && link.gb_per_s > 0)
     return "intra_node is pcie, whose rate is host_link.upload_gb_per_s; for another link, set intra_node too";

@@ -19,8 +19,18 @@ struct DeepEpQueue {
 };
 
 /// deep_ep/buffers/legacy.py, get_dispatch_config: the only sizes of group, and the slots of an NVLink queue in each.
-constexpr auto kDeepEpQueues = std::to_array<DeepEpQueue>({{2, 256}, {4, 256}, {8, 256}, {16, 288}, {24, 288}, {32, 288},
-    {48, 288}, {64, 288}, {96, 480}, {128, 560}, {144, 720}, {160, 720}});
+constexpr auto kDeepEpQueues = std::to_array<DeepEpQueue>({{2, 256},
+                                                           {4, 256},
+                                                           {8, 256},
+                                                           {16, 288},
+                                                           {24, 288},
+                                                           {32, 288},
+                                                           {48, 288},
+                                                           {64, 288},
+                                                           {96, 480},
+                                                           {128, 560},
+                                                           {144, 720},
+                                                           {160, 720}});
 
 /// csrc/legacy/config.hpp: a queue for each pair of multiprocessors and each peer, whatever the number of tokens.
 Bytes deepep_bytes(const Scenario& job, const DispatchGroup& group, const Moe& moe) {

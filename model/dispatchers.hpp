@@ -18,7 +18,7 @@ struct DispatchGroup {
 
 struct DispatcherSpec {
   std::string_view title;
-  bool pads = true;  // it can fill every expert up to its capacity
+  bool pads = true;                            // it can fill every expert up to its capacity
   bool in_fsdp = false, in_deepspeed = false;  // torchtitan or NeMo Automodel; AutoEP. Megatron has them all.
   /// What its library allocates for itself, outside PyTorch's allocator; null if nothing.
   Bytes (*buffer_bytes)(const Scenario&, const DispatchGroup&, const Moe&) = nullptr;

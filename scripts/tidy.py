@@ -51,7 +51,7 @@ def units_of(build: Path, files: set[Path]) -> list[Unit]:
     units: dict[str, Unit] = {}
     left = set(files)
     entries = json.loads((build / "compile_commands.json").read_text())
-    for entry, file in ((entry, file) for entry in entries for file in sources_of(entry)):
+    for entry, file in ((each, source) for each in entries for source in sources_of(each)):
         target = re.search(r"CMakeFiles/([^/]+)\.dir/", entry["command"])
         if file not in left or target is None or "nvcc" in entry["command"].split(" -", 1)[0]:
             continue

@@ -192,8 +192,10 @@ Sample read_dispatch_row(const TableRow& row) {
   const double row_bytes = row.size("hidden") * (row.dtype() == DType::fp8 ? 1 + 4.0 / 128 : 2);
   Sample sample = collective_sample(CollectiveKind::all_to_all, row.size("tokens") * copies * row_bytes, ranks, domains,
                                     row.seconds());
-  const Count usual = transport == Transport::deepep ? Machine().deepep_multiprocessors : Machine().hybridep_multiprocessors;
-  std::get<CollectiveWork>(sample.works.front()).tokens = {*transport, row.text("sms").empty() ? usual : row.count("sms"), 1,
+  const Count usual =
+      transport == Transport::deepep ? Machine().deepep_multiprocessors : Machine().hybridep_multiprocessors;
+  std::get<CollectiveWork>(sample.works.front()).tokens = {*transport,
+                                                           row.text("sms").empty() ? usual : row.count("sms"), 1,
                                                            expected_destinations(choice, domains) / copies, row_bytes};
   return sample;
 }
@@ -228,7 +230,7 @@ constexpr std::array<TableKind, 7> kTableKinds{{{"grouped_gemm", "m_per_group", 
                                                 {"attention", "q_heads", read_attention_row},
                                                 {"memory_bound", "min_bytes", read_memory_bound_row},
                                                 {"dispatch", "library", read_dispatch_row},
-{"collectives", "ranks", read_collective_row},
+                                                {"collectives", "ranks", read_collective_row},
                                                 {"host_io", "kind", read_host_io_row}}};
 
 const TableKind& kind_of_table(const CsvTable& table) {

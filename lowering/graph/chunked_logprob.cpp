@@ -87,7 +87,7 @@ void log_probability_gradients(Tracer& t, Step& step, const Tensor& hidden, cons
 /// Where the loss gathers the head itself, a pass without gradients does so beside the copy that the policy's has
 /// saved.
 Tensor head_weight(Tracer& t) {
-  const Tensor weight = t.weight(t.model.head.weight);
+  Tensor weight = t.weight(t.model.head.weight);
   if (t.tape.recording || t.running_model != 0 || t.loop.generates || !loss_gathers_head(t.scenario)) return weight;
   const Count ranks = t.placement.size(GroupRole::shard), share = ceil_div(weight.elements.scale, ranks);
   const Tensor again = t.empty("head, gathered again", {weight.dtype, share * ranks});

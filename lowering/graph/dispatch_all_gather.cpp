@@ -12,7 +12,9 @@ namespace {
 class AllGather final : public TokenDispatcher {
  public:
   explicit AllGather(const ExpertCall& call)
-      : call_(call), t_(call.t), there_(token_collective(t_, CollectiveKind::all_gather, call.mesh(), TokenLeg::dispatch)) {}
+      : call_(call),
+        t_(call.t),
+        there_(token_collective(t_, CollectiveKind::all_gather, call.mesh(), TokenLeg::dispatch)) {}
 
   ExpertRows dispatch(const Tensor& x, const Routing& routing) override {
     const Extent all_tokens = x.rows() * call_.ranks();
@@ -28,7 +30,8 @@ class AllGather final : public TokenDispatcher {
     const Counts expected = expected_arrivals(t_, call_.moe, x.rows().scale * call_.shards);
     const Extent rows{1, t_.builder.read_counts(assignment_.counts, expected)};
     ExpertRows own{permute_tokens(t_, gathered_, assignment_.slots, rows)};
-    if (t_.code.weighs_in_experts) own.weights = reorder_weights(t_, std::exchange(weights_, {}), {routing.weights.dtype, rows});
+    if (t_.code.weighs_in_experts)
+      own.weights = reorder_weights(t_, std::exchange(weights_, {}), {routing.weights.dtype, rows});
     return own;
   }
 

@@ -90,13 +90,15 @@ class DeepEp final : public FlexDispatcher {
       const Tensor arriving = exchange_values(t_, counts, there_, counts.rows());
       const Counts expected = arrivals(x);
       const TokenCopies copies = copies_of(call_);
-      const Count tokens = std::llround(static_cast<double>(expected.expected_sum) * copies.for_ranks / copies.for_experts);
+      const Count tokens =
+          std::llround(static_cast<double>(expected.expected_sum) * copies.for_ranks / copies.for_experts);
       rows = {1, t_.builder.read_counts(arriving, expected)};
       const Extent distinct{1, t_.builder.read_counts(arriving, {tokens, expected.expected_largest_group})};
       received_ = exchange_tokens(t_, x, there_, distinct, call_.beside_dispatch);
       slots_ = arriving;
     }
-    slots_ = t_.opaque(Pattern::indexed, "token slots", {DType::int32, received_.rows(), call_.local_experts()}, {slots_});
+    slots_ =
+        t_.opaque(Pattern::indexed, "token slots", {DType::int32, received_.rows(), call_.local_experts()}, {slots_});
     return with_weights(permute_tokens(t_, received_, slots_, rows), routing);
   }
 
@@ -122,23 +124,25 @@ Tensor copy_through_buffer(Tracer& t, Tensor rows) {
   });
 }
 
-/// _HybridEPManager. Every rank scans the whole group's routing map. Tokens arrive in the library's buffer, and the copy
-/// out of it permutes them. With padding the host waits for nothing.
+/// _HybridEPManager. Every rank scans the whole group's routing map. Tokens arrive in the library's buffer, and the
+/// copy out of it permutes them. With padding the host waits for nothing.
 class HybridEp final : public FlexDispatcher {
  public:
   explicit HybridEp(const ExpertCall& call)
-      : FlexDispatcher(call, library_exchange(call, Transport::hybridep, call.t.scenario.machine->hybridep_multiprocessors,
-                                              copies_of(call).for_experts)) {}
+      : FlexDispatcher(call,
+                       library_exchange(call, Transport::hybridep, call.t.scenario.machine->hybridep_multiprocessors,
+                                        copies_of(call).for_experts)) {}
 
   ExpertRows dispatch(const Tensor& x, const Routing& routing) override {
     const Moe& moe = call_.moe;
-    const Tensor own_map =
-        t_.opaque(Pattern::indexed, "routing map", {DType::uint8, x.rows(), moe.experts * call_.shards}, {routing.chosen});
+    const Tensor own_map = t_.opaque(Pattern::indexed, "routing map",
+                                     {DType::uint8, x.rows(), moe.experts * call_.shards}, {routing.chosen});
     Tensor rows;
     {
       const TokenExchange exchange(t_);
       const Tensor map = gather_over(t_, own_map, call_.mesh());
-      const Tensor counts = t_.opaque(Pattern::reduction, "tokens for each expert", {DType::int32, call_.local_experts()}, {map});
+      const Tensor counts =
+          t_.opaque(Pattern::reduction, "tokens for each expert", {DType::int32, call_.local_experts()}, {map});
       rows = exchange_tokens(t_, x, there_, arriving_rows(x, counts), call_.beside_dispatch);
       rows = copy_through_buffer(t_, std::move(rows));
     }

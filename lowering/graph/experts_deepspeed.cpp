@@ -77,7 +77,9 @@ Tensor gated_experts(Tracer& t, const Tensor& x, const Moe& moe) {
   const ModuleCall call(t, grandparent_of(t, moe.router.module));
   const Routing routing = route(t, x, moe);
   const Extent capacity = find_capacity(t, routing.chosen, moe);
-  const Tensor slots = t.code.native ? assign_slots(t, routing.chosen, {.experts = moe.experts, .capacity = capacity}).slots : routing.chosen;
+  const Tensor slots = t.code.native
+                           ? assign_slots(t, routing.chosen, {.experts = moe.experts, .capacity = capacity}).slots
+                           : routing.chosen;
   Tensor rows = sparse_encode(t, x, slots, capacity * moe.experts);
   if (shares_rows(t)) rows = keep_own_rows(t, rows);
   const Collective there = token_collective(t, CollectiveKind::all_to_all, GroupRole::expert, TokenLeg::dispatch);

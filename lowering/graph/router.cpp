@@ -148,7 +148,8 @@ Routing route_logits(Tracer& t, const Tensor& logits, Count top_k, bool normaliz
 Routing route(Tracer& t, const Tensor& x, const Moe& moe) {
   const ModuleCall call(t, moe.router.module);
   const bool deepspeed = moe.router_kind == RouterKind::deepspeed;
-  const bool in_fp32 = deepspeed || moe.fp32_router || t.code.widens_any_router || moe.router_kind == RouterKind::grouped_sigmoid;
+  const bool in_fp32 =
+      deepspeed || moe.fp32_router || t.code.widens_any_router || moe.router_kind == RouterKind::grouped_sigmoid;
   const Tensor logits =
       (in_fp32 && t.code.widens_router ? linear_in_fp32 : linear_in_16_bits)(t, x, moe.router, "router logits");
   if (t.code.own_dispatcher) return megatron_routing(t, logits, moe);

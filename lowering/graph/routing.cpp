@@ -46,18 +46,19 @@ Tensor unpermute_tokens(Tracer& t, const Tensor& rows, const Tensor& slots, cons
   kernel::Combine kernel{Direction::forward, rows.width, slots.width};
   Tensor y = t.compute(kernel, "combined experts", rows.shape().tall(slots.rows()), {rows, slots, weights});
   kernel.direction = Direction::backward;
-  return t.tape.record(
-      std::move(y), {rows.slot, weights.slot},
-      [&t, kernel, saved = kept_if(static_cast<bool>(weights), rows), shape = rows.shape(), slots, weights](Step& step) {
-        const Tensor& dy = step.dy[0];
-        if (!weights) {
-          step.dx[0] = t.compute(kernel::Dispatch{kernel.width, kernel.top_k}, "input gradient", shape, {dy, slots});
-          return;
-        }
-        step.dx[0] = t.empty("input gradient", shape);
-        step.dx[1] = t.empty("routing weight gradient", weights.shape());
-        t.builder.launch(kernel, {dy, saved, slots, weights, out(step.dx[0]), out(step.dx[1])});
-      });
+  return t.tape.record(std::move(y), {rows.slot, weights.slot},
+                       [&t, kernel, saved = kept_if(static_cast<bool>(weights), rows), shape = rows.shape(), slots,
+                        weights](Step& step) {
+                         const Tensor& dy = step.dy[0];
+                         if (!weights) {
+                           step.dx[0] = t.compute(kernel::Dispatch{kernel.width, kernel.top_k}, "input gradient", shape,
+                                                  {dy, slots});
+                           return;
+                         }
+                         step.dx[0] = t.empty("input gradient", shape);
+                         step.dx[1] = t.empty("routing weight gradient", weights.shape());
+                         t.builder.launch(kernel, {dy, saved, slots, weights, out(step.dx[0]), out(step.dx[1])});
+                       });
 }
 
 Tensor reorder_weights(Tracer& t, const Tensor& weights, const Shape& shape) {

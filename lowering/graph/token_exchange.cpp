@@ -7,7 +7,9 @@ namespace rankcast::graph {
 namespace {
 
 /// DeepEP's format: a byte for each value, and an fp32 scale for each 128 of them.
-Shape in_fp8_blocks(const Shape& shape) { return shape.as(DType::fp8).wide(shape.width + 4 * ceil_div(shape.width, 128)); }
+Shape in_fp8_blocks(const Shape& shape) {
+  return shape.as(DType::fp8).wide(shape.width + 4 * ceil_div(shape.width, 128));
+}
 
 /// An exchange that has been launched, with the tensors that it uses.
 struct Journey {
@@ -43,11 +45,14 @@ Tensor exchange_in_line(Tracer& t, const Tensor& x, const Collective& there, Ext
 Tensor exchange_beside(Tracer& t, const Tensor& x, const Collective& there, Extent rows, DType wire,
                        const Meanwhile& meanwhile) {
   const auto back = std::make_shared<Journey>();
-  const SlotId awaited = t.tape.record(x, {x.slot}, [&t, back](Step& step) {
-    t.builder.wait_stream(Stream::compute, Stream::token_exchange);
-    *back = {};
-    step.dx[0] = step.take();
-  }).slot;
+  const SlotId awaited = t.tape
+                             .record(x, {x.slot},
+                                     [&t, back](Step& step) {
+                                       t.builder.wait_stream(Stream::compute, Stream::token_exchange);
+                                       *back = {};
+                                       step.dx[0] = step.take();
+                                     })
+                             .slot;
   const Journey journey = launch_exchange(t, x, there, rows, wire, Stream::token_exchange);
   meanwhile();
   t.builder.wait_stream(Stream::compute, Stream::token_exchange);

@@ -40,13 +40,15 @@ class ExpertRules : Rules {
       if (ranks % job_.ep == 0) return;
       const bool folds = stage % job_.ep == 0 && moe.stacked;
       refuse("ep", fmt::format("does not divide the {} data-parallel ranks", ranks),
-             fmt::format("Use a divisor of {}{}", ranks, folds ? ", or set expert_tp to 1 to spread experts over tp too" : ""));
+             fmt::format("Use a divisor of {}{}", ranks,
+                         folds ? ", or set expert_tp to 1 to spread experts over tp too" : ""));
     }
     forbid(!moe.stacked, "expert_tp", "DeepSpeed's MoE layer has no tensor parallelism of its own", "Leave it out");
     require_divisor("expert_tp", job_.expert_tp, stage, "ranks of a pipeline stage");
     require_divisor("expert_tp", job_.expert_tp, moe.width, "columns of an expert");
     if (stage % (job_.ep * job_.expert_tp) != 0) {
-      refuse("ep", fmt::format("times expert_tp {} does not divide the {} ranks of a pipeline stage", job_.expert_tp, stage),
+      refuse("ep",
+             fmt::format("times expert_tp {} does not divide the {} ranks of a pipeline stage", job_.expert_tp, stage),
              fmt::format("Use a divisor of {}", stage / job_.expert_tp));
     }
     forbid(job_.micro_batch * ceil_div(job_.seq_len, job_.cp) % job_.tp != 0, "expert_tp",
@@ -61,7 +63,8 @@ class ExpertRules : Rules {
     forbid(job_.dispatcher == Dispatcher::allgather, key, "does not work with the all-gather dispatcher",
            "Use another dispatcher");
     forbid(job_.recompute_modules.contains(RecomputedModule::shared_experts), key,
-           "overlapped shared experts cannot be recomputed", "Leave it out, or take shared_experts out of recompute_modules");
+           "overlapped shared experts cannot be recomputed",
+           "Leave it out, or take shared_experts out of recompute_modules");
     forbid(static_cast<bool>(moe.latent_down), key, "does not work with latent experts", "Leave it out");
     forbid(job_.tiled_mlp, key, "overlapped shared experts cannot be tiled", "Leave it out, or leave out tiled_mlp");
   }

@@ -98,7 +98,8 @@ class FrameworkRules : Rules {
       forbid(job_.zero_stage == 2 && !config.contiguous_gradients, "moe.num_experts",
              "in stage 2 DeepSpeed's MoE layer needs contiguous_gradients", "Set it to true");
     } else if (folds() && (job_.ep == 1 || job_.expert_tp > 1)) {
-      refuse("expert_tp", "AutoEP spreads whole experts only, and needs an ep above 1", "Use 1 with ep, or leave it out");
+      refuse("expert_tp", "AutoEP spreads whole experts only, and needs an ep above 1",
+             "Use 1 with ep, or leave it out");
     } else if (job_.ep > 1) {
       forbid(folds() && (job_.cp > 1 || config.data_before_expert_parallelism), "expert_tp",
              "AutoEP with AutoTP refuses cp and use_data_before_expert_parallel_", "Leave those out, or set tp to 1");
@@ -123,7 +124,8 @@ class FrameworkRules : Rules {
     forbid(job_.fsdp_wrap == FsdpWrap::none && (job_.pp > 1 || job_.ep > 1 || folds()), "fsdp_wrap",
            "is not modelled together with pp or ep", "Use layer");
     if (const Count mesh = job_.ep * job_.expert_tp; has_experts(model_) && job_.shard_group * job_.tp % mesh != 0) {
-      refuse("shard_group", fmt::format("times tp is no multiple of ep x expert_tp, {}, and each replica needs all experts", mesh),
+      refuse("shard_group",
+             fmt::format("times tp is no multiple of ep x expert_tp, {}, and each replica needs all experts", mesh),
              "Raise it, or lower ep");
     }
     forbid(job_.framework == Framework::fsdp1 && folds(), "expert_tp", "is modelled with FSDP2, but not with FSDP1",

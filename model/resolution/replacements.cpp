@@ -37,7 +37,8 @@ void report_dispatcher(const Scenario& job, Settings& settings) {
   const DispatchGroup group = dispatch_group(job);
   if (group.ranks == 1) return;
   const auto warn_if = [&](bool lacks, std::string_view feature) {
-    if (lacks) settings.warn(fmt::format("{} as released lacks {}; it is simulated all the same", job.spec().title, feature));
+    if (lacks)
+      settings.warn(fmt::format("{} as released lacks {}; it is simulated all the same", job.spec().title, feature));
   };
   const bool megatron = !job.spec().runs_transformers();
   warn_if(!framework_has(job, job.dispatcher), dispatcher.title);
@@ -47,7 +48,8 @@ void report_dispatcher(const Scenario& job, Settings& settings) {
   warn_if(job.spec().has_zero_config() ? job.expert_tp > 1 : !megatron && group.shards > 1,
           fmt::format("expert_tp {} beside tp {} and ep {}", job.expert_tp, job.tp, job.ep));
   if (job.dispatcher == Dispatcher::deepep && group.domains == 1 && job.ep * job.expert_tp > job.gpus_per_node)
-    settings.warn("DeepEP uses NVLink between nodes only when built from its branch hybrid-ep; hybridep is the usual choice");
+    settings.warn(
+        "DeepEP uses NVLink between nodes only when built from its branch hybrid-ep; hybridep is the usual choice");
 }
 
 void report_deepspeed(const Scenario& scenario, Settings& settings) {

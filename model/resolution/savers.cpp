@@ -52,8 +52,9 @@ class SaverRules : Rules {
            "Megatron has narrow moments only in its distributed optimizer", "Set zero_stage to 1");
     forbid(whole_optimizer && job_.offload_optimizer != Offload::none, "offload_optimizer",
            "Megatron offloads only its distributed optimizer", "Set zero_stage to 1");
-    forbid(job_.optimizer == OptimizerKind::adafactor && policy_.shards_by_rows && job_.training_loop != LoopKind::plain,
-           "optimizer", "transformers' Adafactor fails on FSDP2's sharded tensors", "Use framework fsdp1, or adamw_8bit");
+    forbid(
+        job_.optimizer == OptimizerKind::adafactor && policy_.shards_by_rows && job_.training_loop != LoopKind::plain,
+        "optimizer", "transformers' Adafactor fails on FSDP2's sharded tensors", "Use framework fsdp1, or adamw_8bit");
     if (job_.optimizer != OptimizerKind::muon) return;
     forbid(policy_.kind == PolicyKind::fsdp && !policy_.shards_by_rows, "optimizer",
            "Muon needs whole matrices, and FSDP1 flattens them", "Use framework fsdp2");

@@ -43,8 +43,10 @@ void read_swift_deepspeed(ForeignFile& file) {
   if (!offloads && !names_stage) return;
   Value zero = Value::object({{"reduce_bucket_size", 200'000'000}, {"allgather_bucket_size", 200'000'000}});
   if (name[4] == '3') {
-    zero = Value::object({{"reduce_bucket_size", "auto"}, {"stage3_prefetch_bucket_size", "auto"},
-      {"stage3_param_persistence_threshold", "auto"}, {"stage3_gather_16bit_weights_on_model_save", true}});
+    zero = Value::object({{"reduce_bucket_size", "auto"},
+                          {"stage3_prefetch_bucket_size", "auto"},
+                          {"stage3_param_persistence_threshold", "auto"},
+                          {"stage3_gather_16bit_weights_on_model_save", true}});
   }
   Value config = Value::object({{"zero_optimization", zero}});
   set_at(config, "zero_optimization.stage", name[4] - '0');

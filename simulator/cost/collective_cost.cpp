@@ -44,7 +44,8 @@ class CollectiveRoute {
         nodes_(static_cast<double>(work.nodes)),
         neighbours_(static_cast<double>(ceil_div(work.ranks, work.nodes))),
         local_rate_(local_link_rate(ranks_on_node) * local_->efficiency * gain_of(*local_, work.kind)),
-        network_rate_(nic_rate(machine, work) * machine.network.curve.efficiency * gain_of(machine.network.curve, work.kind)) {
+        network_rate_(nic_rate(machine, work) * machine.network.curve.efficiency *
+                      gain_of(machine.network.curve, work.kind)) {
     if (neighbours_ >= 2) local_rate_ *= 1 + (local_->pair_gain - 1) / (neighbours_ - 1);
   }
 

@@ -84,7 +84,7 @@ def test_a_failed_write_is_a_failure(rankcast):
     [
         ("rankcast simu", "simulate"),
         ("rankcast simulate --seq-", "--seq-len"),
-        ("rankcast simulate --recompute ", "none selective full"),
+        ("rankcast simulate --recompute ", "none selective full per_op"),
         ("rankcast inspect --machine h100-s", "h100-sxm"),
         ("rankcast list ", "models machines"),
         ("rankcast simulate --deepspeed ", ""),

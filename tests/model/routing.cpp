@@ -73,19 +73,18 @@ TEST_CASE("learned routing loads the busiest rank as published routers do") {
 
 TEST_CASE("token counts read alike in every form") {
   const Value expected = parse_json(R"({"counts": [[1200, 0, 800, 1000], [5, 6, 7, 9]]})");
-  for (const char* text : {
-           "1200,0,800,1000\n5,6,7,9\n",
-           "1.2e+03 0.0e+00 8.0e+02 1.0e+03\n5.0e+00 6.0e+00 7.0e+00 9.0e+00\n",
-           "\xEF\xBB\xBFTokens of run 7\r\nLayer;Expert 1;Expert 2;Expert 3;Expert 4\r\n1;1.200;0;800;1 000\r\n2;5;6;7;9\r\n",
-           "0,1,2,3\n1200,0,800,1000\n5,6,7,9\n",
-           ",0,1,2,3\n0,1200,0,800,1000\n1,5,6,7,9\n",
-           "layer\te0\te1\te2\te3\ttotal\n10\t5\t6\t7\t9\t27\n2\t1200\t0\t800\t1000\t3000\n0\t0\t0\t0\t0\t0\n",
-           "expert,layer_0,layer_1\n0,\"1,200\",5\n1,0,6\n2,800,7\n3,1000,9\n",
-           "step,layer,expert,tokens\n1,0,0,700\n2,0,0,500\n1,0,2,800\n1,0,3,1000\n1,1,0,5\n1,1,1,6\n1,1,2,7\n1,1,3,9\n",
-           "[[1200, 0, 800, 1000], [5, 6, 7, 9]]",
-           R"({"model": "x", "tokens_per_expert": [[1200.0, 0, 800, 1000], [5, 6, 7, 9],]})",
-           R"({"model.layers.10.mlp": [5, 6, 7, 9], "model.layers.9.mlp": {"0": 1200, "3": 1000, "2": 800}})",
-           R"([{"layer": 1, "counts": [5, 6, 7, 9]}, {"layer": 0, "counts": [1200, 0, 800, 1000]}])"}) {
+  for (const char* text :
+       {"1200,0,800,1000\n5,6,7,9\n", "1.2e+03 0.0e+00 8.0e+02 1.0e+03\n5.0e+00 6.0e+00 7.0e+00 9.0e+00\n",
+        "\xEF\xBB\xBFTokens of run 7\r\nLayer;Expert 1;Expert 2;Expert 3;Expert 4\r\n1;1.200;0;800;1 "
+        "000\r\n2;5;6;7;9\r\n",
+        "0,1,2,3\n1200,0,800,1000\n5,6,7,9\n", ",0,1,2,3\n0,1200,0,800,1000\n1,5,6,7,9\n",
+        "layer\te0\te1\te2\te3\ttotal\n10\t5\t6\t7\t9\t27\n2\t1200\t0\t800\t1000\t3000\n0\t0\t0\t0\t0\t0\n",
+        "expert,layer_0,layer_1\n0,\"1,200\",5\n1,0,6\n2,800,7\n3,1000,9\n",
+        "step,layer,expert,tokens\n1,0,0,700\n2,0,0,500\n1,0,2,800\n1,0,3,1000\n1,1,0,5\n1,1,1,6\n1,1,2,7\n1,1,3,9\n",
+        "[[1200, 0, 800, 1000], [5, 6, 7, 9]]",
+        R"({"model": "x", "tokens_per_expert": [[1200.0, 0, 800, 1000], [5, 6, 7, 9],]})",
+        R"({"model.layers.10.mlp": [5, 6, 7, 9], "model.layers.9.mlp": {"0": 1200, "3": 1000, "2": 800}})",
+        R"([{"layer": 1, "counts": [5, 6, 7, 9]}, {"layer": 0, "counts": [1200, 0, 800, 1000]}])"}) {
     INFO(text);
     CHECK(to_json(routing_of_file(text)) == to_json(expected));
   }
@@ -103,17 +102,17 @@ TEST_CASE("a scenario stores its token counts, and not their file") {
 }
 
 TEST_CASE("token counts that do not suit the model are refused") {
-  for (const auto& [text, part] : std::vector<std::pair<std::string, std::string>>{
-           {"5,6,7\n6,6,7\n", "3 counts, and the model has 4 experts"},
-           {"5,6,7,9\n6,6,7,9\n7,6,7,9\n", "tokens in 3 layers"},
-           {"0,0,0,0\n", "tokens in 0 layers"},
-           {"{}", "tokens in 0 layers"},
-           {"5,6,7,9\n5,-6,7,9\n", "layer 1, expert 1"},
-           {"5,6,7,9\n5,six,7,9\n", "line 2"},
-           {"90,6,7,9\n", "more than all tokens"},
-           {"layer,expert,count\n0,0,5\n0,7,5\n", "names expert 7"},
-           {R"({"first": [5, 6, 7, 9]})", "not the number of a layer"},
-           {"[[5, 6, 7, null]]", "not a count"}}) {
+  for (const auto& [text, part] :
+       std::vector<std::pair<std::string, std::string>>{{"5,6,7\n6,6,7\n", "3 counts, and the model has 4 experts"},
+                                                        {"5,6,7,9\n6,6,7,9\n7,6,7,9\n", "tokens in 3 layers"},
+                                                        {"0,0,0,0\n", "tokens in 0 layers"},
+                                                        {"{}", "tokens in 0 layers"},
+                                                        {"5,6,7,9\n5,-6,7,9\n", "layer 1, expert 1"},
+                                                        {"5,6,7,9\n5,six,7,9\n", "line 2"},
+                                                        {"90,6,7,9\n", "more than all tokens"},
+                                                        {"layer,expert,count\n0,0,5\n0,7,5\n", "names expert 7"},
+                                                        {R"({"first": [5, 6, 7, 9]})", "not the number of a layer"},
+                                                        {"[[5, 6, 7, null]]", "not a count"}}) {
     INFO(text);
     check_refusal([&file = text] { routing_of_file(file); }, part);
   }
@@ -133,14 +132,17 @@ TEST_CASE("an expert layout that cannot work is refused with its rule") {
   check_refused(megatron + "dispatcher: deepep, gpus: 16, ep: 16, machine: dgx-a100", "Hopper");
   check_refused(megatron + "dispatcher: deepep, gpus: 16, ep: 16, machine: gh200", "8 of its ranks on each");
   check_refused(megatron + "dispatcher: hybridep, ep: 8, machine: dgx-a100", "Hopper");
-  check_refused("model: deepseek-v3, framework: megatron, ep: 8, dispatcher: allgather, shared_expert_overlap: true", "all-gather");
+  check_refused("model: deepseek-v3, framework: megatron, ep: 8, dispatcher: allgather, shared_expert_overlap: true",
+                "all-gather");
   check_refused("model: qwen3-30b-a3b, framework: fsdp2, ep: 8, shard_group: 4", "each replica needs all experts");
   check_refused("model: qwen3-30b-a3b, framework: ddp, expert_tp: 2", "data parallelism alone");
   check_refused("moe: {num_experts: 8}, expert_tp: 2", "no tensor parallelism");
 }
 
 TEST_CASE("what a framework lacks, or a job does not use, gets a warning") {
-  const auto warns = [](const std::string& keys, std::string_view part) { return mentions(resolved(keys).warnings, part); };
+  const auto warns = [](const std::string& keys, std::string_view part) {
+    return mentions(resolved(keys).warnings, part);
+  };
   CHECK(warns("model: mixtral-8x7b, ep: 8, dispatcher: deepep", "lacks DeepEP"));
   CHECK(resolved("model: mixtral-8x7b, framework: fsdp2, ep: 8, dispatcher: deepep").warnings.empty());
   CHECK(warns("model: mixtral-8x7b, framework: megatron, ep: 8, dispatch_dtype: fp8", "lacks dispatch in fp8"));

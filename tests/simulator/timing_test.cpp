@@ -163,6 +163,7 @@ TEST_CASE("a dispatcher's exchange is slowed while kernels run beside it") {
         Collective exchange{.kind = CollectiveKind::all_to_all, .group = s.group(kTwoRanks)};
         exchange.transport = Transport::deepep;
         exchange.multiprocessors = 20;
+        exchange.row_elements = 4096;
         s.collective(exchange, x, received);
       }
       s.fill(y);
