@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -32,8 +33,8 @@ constexpr auto kFrequencyNames = std::to_array<std::string_view>({"count", "coun
 
 /// Every whole one, and more where the longest batches come from.
 std::vector<double> kept_percentiles() {
-  std::vector<double> kept;
-  for (int percent = 0; percent < 100; ++percent) kept.push_back(percent);
+  std::vector<double> kept(100);
+  std::iota(kept.begin(), kept.end(), 0);
   kept.insert(kept.end(), {99.5, 99.8, 99.9, 99.99, 100});
   return kept;
 }

@@ -27,7 +27,7 @@ struct MemoryRules {
 
   /// Whether the buffer is one of this rank's tensors.
   [[nodiscard]] bool counts(const Buffer& buffer) const {
-    return (is_rank_zero || !buffer.rank_zero_only) && !(caches && buffer.pool == Pool::external);
+    return (is_rank_zero || !buffer.rank_zero_only) && (!caches || buffer.pool != Pool::external);
   }
 };
 

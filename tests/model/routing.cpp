@@ -75,8 +75,7 @@ TEST_CASE("token counts read alike in every form") {
   const Value expected = parse_json(R"({"counts": [[1200, 0, 800, 1000], [5, 6, 7, 9]]})");
   for (const char* text :
        {"1200,0,800,1000\n5,6,7,9\n", "1.2e+03 0.0e+00 8.0e+02 1.0e+03\n5.0e+00 6.0e+00 7.0e+00 9.0e+00\n",
-        "\xEF\xBB\xBFTokens of run 7\r\nLayer;Expert 1;Expert 2;Expert 3;Expert 4\r\n1;1.200;0;800;1 "
-        "000\r\n2;5;6;7;9\r\n",
+        "\xEF\xBB\xBFRun 7\r\nLayer;Expert 1;Expert 2;Expert 3;Expert 4\r\n1;1.200;0;800;1 000\r\n2;5;6;7;9\r\n",
         "0,1,2,3\n1200,0,800,1000\n5,6,7,9\n", ",0,1,2,3\n0,1200,0,800,1000\n1,5,6,7,9\n",
         "layer\te0\te1\te2\te3\ttotal\n10\t5\t6\t7\t9\t27\n2\t1200\t0\t800\t1000\t3000\n0\t0\t0\t0\t0\t0\n",
         "expert,layer_0,layer_1\n0,\"1,200\",5\n1,0,6\n2,800,7\n3,1000,9\n",

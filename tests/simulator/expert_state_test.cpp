@@ -16,7 +16,7 @@ TEST_CASE("the experts' state is what their parameters need, in flat buffers too
       {"framework: deepspeed, zero_stage: 3", 16 / 2.0, 22 / 2.0},
   }));
   INFO(keys);
-  constexpr double kExpertParameters = 48.0 * (128 / 8) * 3 * 2048 * 768;
+  constexpr double kExpertParameters = 48.0 * 128 / 8 * 3 * 2048 * 768;
   const Prediction prediction = testing::predict_written({"model: qwen3-30b-a3b, gpus: 16, ep: 8, seq_len: 16", keys});
   const PeakSnapshot& peak = prediction.ranks[prediction.worst_rank].peak;
   const double each = static_cast<double>(peak.expert_state) / kExpertParameters;

@@ -215,8 +215,8 @@ TEST_CASE("the host pays one launch for each run of a CUDA graph's operations") 
     };
     return rig.run(write).step_time - rig.fill_time(4);
   };
-  CHECK(step_time(false) == 2 * 12'000 * kMicrosecond);
-  CHECK(step_time(true) == 2 * (3000 + 1000) * kMicrosecond);
+  CHECK(step_time(false) == 2 * kMicrosecond * 12'000);
+  CHECK(step_time(true) == 2 * kMicrosecond * (3000 + 1000));
 }
 
 TEST_CASE("one communicator takes turns, and two share the link") {
@@ -302,7 +302,7 @@ TEST_CASE("a pipeline of p stages and m micro-batches takes m + p - 1 turns") {
   CHECK(prediction.step_time == kStages * kernel + 3 * hop + (kMicroBatches - 1) * (kernel + 2 * hop));
   for (const RankPrediction& rank : prediction.ranks) {
     CHECK(rank.waits.bubble == rank.time.idle);
-    CHECK(static_cast<double>(rank.waits.bubble) == Approx((kStages - 1) * kernel).margin(2 * kMicroBatches * hop));
+    CHECK(static_cast<double>(rank.waits.bubble) == Approx((kStages - 1) * kernel).margin(2 * hop * kMicroBatches));
   }
   REQUIRE(prediction.schedule.size() == kStages);
   const PassSpan& last = prediction.schedule.back().passes.back();

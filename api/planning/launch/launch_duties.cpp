@@ -214,8 +214,8 @@ void add_objective(const Scenario& job, ScriptLines& duties) {
                          compares && job.reference == Reference::online ? " and with a reference model" : ""));
   duties.add_if(compares && job.reference == Reference::precomputed,
                 "precompute the reference model's log-probabilities");
-  duties.add_if(job.prompt_share > 0 && job.loss == LossKind::chunked_logprob,
-                fmt::format("have prompts that are about {} of a sequence", job.prompt_share));
+  duties.add_if(job.prompt_share && job.loss == LossKind::chunked_logprob,
+                fmt::format("have prompts that are about {} of a sequence", job.prompt_share.value_or(0)));
   duties.add_if(job.reward_model, "score samples with a reward model no larger than the policy");
   duties.add_if(job.generation_share > 0,
                 fmt::format("give the generation engine {} of each GPU{}", job.generation_share,
