@@ -34,6 +34,7 @@ Count least_bucket_of_matrices(const Lowering& lowering, const std::vector<Local
 /// are padded. That rank's work stands for everyone's, since all wait for it.
 Count deal_matrices(const Lowering& lowering, MegatronBucket& bucket, Rank ranks) {
   std::vector<LocalId> members;
+  members.reserve(bucket.entries.size());
   for (const FlatEntry& entry : bucket.entries) members.push_back(entry.parameter);
   std::vector<Matrices> all = matrices_of(lowering.scenario, lowering.graph, members);
   const auto size_of_one = [&](const Matrices& each) {

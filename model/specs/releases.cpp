@@ -43,7 +43,7 @@ std::optional<ReleaseNumber> release_number(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(" =v"), text.size()));
   const char* const end = text.data() + text.size();
   ReleaseNumber number;
-  const auto [rest, failure] = std::from_chars(text.data(), end, number.major);
+  const auto [rest, failure] = std::from_chars(text.data(), text.data() + text.size(), number.major);
   if (failure != std::errc() || number.major < 0) return std::nullopt;
   if (rest == end) return number;
   if (*rest != '.') return std::nullopt;

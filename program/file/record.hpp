@@ -50,7 +50,7 @@ inline Json::array_t items_of(std::string_view key, Json value) {
 }
 
 template <class T>
-T decoded(std::string_view key, Json value);
+T decoded(std::string_view key, Json value);  // NOLINT(performance-unnecessary-value-param): objects are moved from
 
 /// An object whose keys are taken one by one, so that those left over can be refused.
 class Record {
@@ -124,7 +124,7 @@ inline Extent extent_of(std::string_view key, const Json& value) {
 }
 
 template <class T>
-T decoded(std::string_view key, Json value) {
+T decoded(std::string_view key, Json value) {  // NOLINT(performance-unnecessary-value-param)
   if constexpr (Keyed<T>) {
     Record record(key, std::move(value));
     T entry = record.members<T>();

@@ -105,7 +105,7 @@ TEST_CASE("the checker accepts every dispatcher in every mode") {
       const std::string keys = fmt::format("dispatcher: {}, shared_expert_overlap: {}, {}", dispatcher,
                                            std::string(dispatcher) != "allgather", mode);
       INFO(keys);
-      CHECK(check_programs(lower(expert_job(keys))) == std::vector<std::string>());
+      CHECK_THAT(check_programs(lower(expert_job(keys))), Catch::Equals(std::vector<std::string>()));
     }
   }
 }
@@ -125,7 +125,7 @@ TEST_CASE("overlapped shared experts shorten the step") {
 }
 
 TEST_CASE("a gated activation's input in fp8 saves a byte for each value, also where the activation runs again") {
-  constexpr Count kLayers = 8, kWidth = 2 * 1024;
+  constexpr Count kLayers = 8, kWidth = 2048;
   const std::string job = "ep: 8, precision: fp8, fp8_recipe: blockwise, pp: 2, grad_accum: 1, ";
   const auto saved = [&](const char* more) {
     const auto forward = [&](const char* narrow) {
@@ -164,7 +164,7 @@ TEST_CASE("two ranks and a pacer stand for a whole expert group") {
   const Scenario job = expert_job("ep: 16, routing: learned, dispatcher: deepep, pp: 2, gpus: 32, grad_accum: 4", 12);
   const ProgramSet few = lower(job, RankDetail::representative);
   CHECK(few.programs.size() == 6);
-  CHECK(check_programs(few) == std::vector<std::string>());
+  CHECK_THAT(check_programs(few), Catch::Equals(std::vector<std::string>()));
   const Prediction all = predicted(job, RankDetail::distinct);
   const Prediction paced = simulate(few, *job.machine, {});
   CHECK(all.ranks.size() == 32);

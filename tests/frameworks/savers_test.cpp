@@ -132,7 +132,7 @@ TEST_CASE("the savers' programs are sound") {
       "offload_optimizer: cpu, overlap_comm: true, grad_dtype: bf16", "cuda_graphs: [attn, mlp], pp: 2, grad_accum: 4",
       "framework: fsdp2, zero_stage: 3, tp: 2, sequence_parallel: true, tp_overlap: true, recompute: per_op");
   INFO(keys);
-  CHECK(check_programs(lower(written_scenario({kSaverJob, keys}))) == std::vector<std::string>());
+  CHECK_THAT(check_programs(lower(written_scenario({kSaverJob, keys}))), Catch::Equals(std::vector<std::string>()));
 }
 
 TEST_CASE("a saver that cannot work is refused with its rule") {

@@ -67,7 +67,7 @@ TEST_CASE("every kind of layer gives sound programs under every framework and cu
       }
       std::vector<std::string> faults{"it was refused"};
       CHECK_NOTHROW(faults = check_programs(lower(resolve_scenario(request).scenario)));
-      CHECK(faults == std::vector<std::string>());
+      CHECK_THAT(faults, Catch::Equals(std::vector<std::string>()));
     }
   }
 }

@@ -59,8 +59,8 @@ TEST_CASE("each of them gives sound programs under every policy") {
           "framework: deepspeed, zero_stage: 3, precision: bf16",
           "framework: deepspeed, zero_stage: 3, precision: bf16, offload_optimizer: nvme"}) {
       INFO(optimizer << ", " << keys);
-      CHECK(check_programs(lower(written_scenario({kOptimizedJob, "gpus: 2, optimizer: " + optimizer, keys}))) ==
-            std::vector<std::string>());
+      CHECK_THAT(check_programs(lower(written_scenario({kOptimizedJob, "gpus: 2, optimizer: " + optimizer, keys}))),
+                 Catch::Equals(std::vector<std::string>()));
     }
   }
 }

@@ -52,7 +52,7 @@ TEST_CASE("a2a_overlap hides most of the exchange, and sends the same bytes") {
   const auto predicted = [&](const char* overlap) {
     const Scenario job = experts_of(8, keys + R"(, "a2a_overlap": )" + overlap);
     const ProgramSet programs = lower(job);
-    CHECK(check_programs(programs) == std::vector<std::string>());
+    CHECK_THAT(check_programs(programs), Catch::Equals(std::vector<std::string>()));
     return simulate(programs, *job.machine);
   };
   const Prediction plain = predicted("false");

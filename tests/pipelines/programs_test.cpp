@@ -185,7 +185,7 @@ TEST_CASE("DualPipe holds two copies of the model, and a V schedule one tied emb
     return elements;
   };
   const Count model = parameter_count(*scenario_of(model_of("llama", 4, true)).model);
-  CHECK(held("1f1b") == model + 203 * 64);
+  CHECK(held("1f1b") == model + Count{203} * 64);
   CHECK(held("zbv") == model);
   CHECK(held("dualpipe") == 2 * model);
 }

@@ -59,8 +59,8 @@ Count bubble_of(const Scenario& job, const PassTimes& times) {
                                         {Kind::backward_input, times.input},
                                         {Kind::backward_weight, times.weight}};
   std::map<std::tuple<Count, Direction, Count>, Count> ends;  // by stage, direction and micro-batch
-  std::vector<std::vector<PipelineAction>> orders;
-  for (Count rank = 0; rank < job.pp; ++rank) orders.push_back(compute_actions(job, layout, rank));
+  std::vector<std::vector<PipelineAction>> orders(job.pp);
+  for (Count rank = 0; rank < job.pp; ++rank) orders[rank] = compute_actions(job, layout, rank);
   std::vector<Count> done(job.pp), clock(job.pp), busy(job.pp);
 
   const auto run_next = [&](Count rank) {
