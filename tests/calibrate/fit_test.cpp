@@ -152,6 +152,13 @@ TEST_CASE("kernels that cannot be run keep their ratio to those that can") {
   CHECK(machine.grouped.slowdown == base.grouped.slowdown);
 }
 
+TEST_CASE("a probe of a mixer's kernel can be sent to a worker") {
+  for (const StreamingKind kind : kMixerKernels) {
+    const Probe probe{.kind = ProbeKind::streaming, .rows = 512, .columns = 4096, .streaming = kind};
+    CHECK(probe_from(to_value(probe)).streaming == kind);
+  }
+}
+
 TEST_CASE("probes survive their journey to a worker, and groups divide the job") {
   for (const Probe& probe : probes_for({parts_named({}), false, true, true})) {
     REQUIRE(to_value(probe_from(to_value(probe))) == to_value(probe));
